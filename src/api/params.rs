@@ -1,0 +1,120 @@
+//! The parameters of each route. A field here is at once parsed, documented and sent by the client.
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::Span;
+use crate::lock::{Key, Lease, Mode, Owner};
+
+/// The parameters of an acquire.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams, ToSchema)]
+#[into_params(parameter_in = Query)]
+pub struct AcquireParams {
+    /// How long the lease lasts: `100ms` to `30d`. The default is `30s`.
+    #[param(value_type = Option<String>, example = "30s")]
+    #[schema(value_type = Option<String>, example = "30s")]
+    pub ttl: Option<Span>,
+    /// How long to queue if the key is taken: up to `1h`. The default is not at all.
+    #[param(value_type = Option<String>, example = "5s")]
+    #[schema(value_type = Option<String>, example = "5s")]
+    pub wait: Option<Span>,
+    /// From a waiter's 409 or 503: takes the old place in the queue again, on any node.
+    pub ticket: Option<String>,
+    /// The lease's id and secret. Name it, and the request is safe to repeat. The default is a new UUID.
+    #[param(value_type = Option<String>, pattern = "^[A-Za-z0-9_-]{16,128}$")]
+    #[schema(value_type = Option<String>, pattern = "^[A-Za-z0-9_-]{16,128}$")]
+    pub lease: Option<Lease>,
+    /// Free text of up to 1 KiB that everyone can read: who, why, or a leader's address.
+    #[param(value_type = Option<String>, example = "worker-1")]
+    #[schema(value_type = Option<String>, example = "worker-1")]
+    pub owner: Option<Owner>,
+    /// `exclusive`, the default, or `shared`.
+    #[param(inline)]
+    pub mode: Option<Mode>,
+    /// Makes it a semaphore: shared, with at most this many holders. The lowest limit on the key applies.
+    #[param(minimum = 1)]
+    #[schema(minimum = 1)]
+    pub limit: Option<u32>,
+    /// Keeps the key taken this long after the grant, even if the lease ends sooner: up to `30d`.
+    #[param(value_type = Option<String>)]
+    #[schema(value_type = Option<String>)]
+    pub min_hold: Option<Span>,
+    /// If the store cannot be reached, answer 200 with a degraded grant that excludes nobody.
+    pub fail_open: Option<bool>,
+}
+
+/// The parameters of a renewal.
+#[derive(Debug, Clone, Serialize, Deserialize, IntoParams, ToSchema)]
+#[into_params(parameter_in = Query)]
+pub struct RenewParams {
+    /// The lease, from the grant.
+    #[param(value_type = String, example = "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3")]
+    #[schema(value_type = String, example = "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3")]
+    pub lease: Lease,
+    /// The least time to leave: `100ms` to `30d`. The default is the lease's last `ttl`.
+    #[param(value_type = Option<String>, example = "30s")]
+    #[schema(value_type = Option<String>, example = "30s")]
+    pub ttl: Option<Span>,
+}
+
+/// The parameters of a release or a force.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams, ToSchema)]
+#[into_params(parameter_in = Query)]
+pub struct ReleaseParams {
+    /// The lease, from the grant. Needed unless `force` is true.
+    #[param(value_type = Option<String>)]
+    #[schema(value_type = Option<String>)]
+    pub lease: Option<Lease>,
+    /// Only `0`, which lifts what is left of the grant's `min_hold`.
+    #[param(value_type = Option<String>)]
+    #[schema(value_type = Option<String>)]
+    pub min_hold: Option<Span>,
+    /// Ends other people's leases. It needs the role `admin`.
+    pub force: Option<bool>,
+    /// With `force`: end only the holder with this fence, which makes the request safe to repeat.
+    pub fence: Option<u64>,
+}
+
+/// The parameters of a list.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ListParams {
+    /// Only keys that start with this.
+    #[param(example = "orders/")]
+    pub prefix: Option<String>,
+    /// Only keys that have waiters.
+    pub contended: Option<bool>,
+    /// The most keys on a page. The default is 100.
+    #[param(minimum = 1, maximum = 1000, example = 100)]
+    pub page_size: Option<u32>,
+    /// From the previous page.
+    pub cursor: Option<String>,
+}
+
+/// The parameters of an event stream.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct EventParams {
+    /// Follow one key. The stream then opens with its `state`.
+    #[param(value_type = Option<String>)]
+    pub key: Option<Key>,
+    /// Follow the keys that start with this. With neither parameter, all keys.
+    #[param(example = "orders/")]
+    pub prefix: Option<String>,
+}
+
+/// For a route that takes no parameters.
+#[derive(Debug, Deserialize)]
+pub struct NoParams {}
+
+/// The same parameters, for a set of keys.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct WithKeys<Params> {
+    /// The keys. Duplicates merge.
+    #[schema(value_type = Vec<String>, min_items = 1, example = json!(["accounts/1", "accounts/2"]))]
+    pub keys: Vec<Key>,
+    /// The other parameters.
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub params: Params,
+}

@@ -1,0 +1,165 @@
+//! The bodies of successful replies.
+
+use std::{collections::BTreeMap, time::SystemTime};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use utoipa::ToSchema;
+
+use crate::lock::{Key, Lease, Mode, Owner};
+
+/// A lease on one key.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(example = json!({
+    "key": "orders/42", "fence": 1798872471000123_u64, "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3",
+    "mode": "exclusive", "owner": "worker-1", "ttl_ms": 30000, "waited_ms": 0,
+    "expires_at": "2027-01-02T06:48:21.000Z", "degraded": false
+}))]
+pub struct Grant {
+    /// The key.
+    #[schema(value_type = String)]
+    pub key: Key,
+    /// Higher than that of every earlier grant of this key. Null if degraded.
+    #[schema(required)]
+    pub fence: Option<u64>,
+    /// The lease and its term.
+    #[serde(flatten)]
+    pub term: Term,
+}
+
+/// One lease on a set of keys.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(example = json!({
+    "keys": ["accounts/1", "accounts/2"],
+    "fences": {"accounts/1": 1798872471000123_u64, "accounts/2": 1798872471000123_u64},
+    "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3", "mode": "exclusive", "owner": "worker-1",
+    "ttl_ms": 30000, "waited_ms": 0, "expires_at": "2027-01-02T06:48:21.000Z", "degraded": false
+}))]
+pub struct SetGrant {
+    /// The keys, without duplicates.
+    #[schema(value_type = Vec<String>)]
+    pub keys: Vec<Key>,
+    /// The fence of each key. Null if degraded.
+    #[schema(value_type = BTreeMap<String, Option<u64>>)]
+    pub fences: BTreeMap<Key, Option<u64>>,
+    /// The lease and its term.
+    #[serde(flatten)]
+    pub term: Term,
+}
+
+/// What every grant says of its lease.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Term {
+    /// The holder's secret, for renewing and releasing.
+    #[schema(value_type = String)]
+    pub lease: Lease,
+    /// Alone, or beside other shared holders.
+    pub mode: Mode,
+    /// As given.
+    #[schema(required, value_type = Option<String>)]
+    pub owner: Option<Owner>,
+    /// The time left. The lease lasts at least `waited_ms + ttl_ms` from when the request was sent.
+    pub ttl_ms: u64,
+    /// How long the request waited.
+    pub waited_ms: u64,
+    /// When the term ends by the store's clock, which need not be yours.
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+    /// The store was unreachable and `fail_open` was set, so this lease excludes nobody.
+    pub degraded: bool,
+}
+
+/// Someone who has a key.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Holder {
+    /// As given.
+    #[schema(required, value_type = Option<String>)]
+    pub owner: Option<Owner>,
+    /// Alone, or beside other shared holders.
+    pub mode: Mode,
+    /// The fence of its grant.
+    pub fence: u64,
+    /// The time left: of its term or, once that has ended, of its `min_hold`.
+    pub ttl_ms: u64,
+    /// When it was granted.
+    #[schema(value_type = String, format = DateTime)]
+    pub acquired_at: Timestamp,
+    /// When it was last renewed, or else granted.
+    #[schema(value_type = String, format = DateTime)]
+    pub renewed_at: Timestamp,
+    /// When the time left runs out.
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+}
+
+/// One key, taken or free.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(example = json!({
+    "key": "orders/42", "locked": true, "waiting": 2,
+    "holders": [{
+        "owner": "worker-1", "mode": "exclusive", "fence": 1798872471000123_u64, "ttl_ms": 21500,
+        "acquired_at": "2027-01-02T06:47:51.000Z", "renewed_at": "2027-01-02T06:47:51.000Z",
+        "expires_at": "2027-01-02T06:48:21.000Z"
+    }]
+}))]
+pub struct LockState {
+    /// The key.
+    #[schema(value_type = String)]
+    pub key: Key,
+    /// Whether it has a holder.
+    pub locked: bool,
+    /// Its holders, the earliest first.
+    pub holders: Vec<Holder>,
+    /// How many are queued for it, on all nodes.
+    pub waiting: u64,
+}
+
+/// One page of taken keys.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(example = json!({"locks": [], "cursor": null}))]
+pub struct LockPage {
+    /// In no promised order. A page can be short, or empty, and still not be the last.
+    pub locks: Vec<LockState>,
+    /// For the next page. Null on the last.
+    #[schema(required)]
+    pub cursor: Option<String>,
+}
+
+/// The data of the events `acquired`, `released`, `expired` and `forced`.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct LockEvent {
+    /// The key.
+    #[schema(value_type = String)]
+    pub key: Key,
+    /// The fence of the grant that began or ended.
+    pub fence: u64,
+    /// Its owner.
+    #[schema(required, value_type = Option<String>)]
+    pub owner: Option<Owner>,
+}
+
+/// A node that is well.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(example = json!({"status": "ready", "store_id": "5e0c71a9b3d2"}))]
+pub struct Health {
+    /// `up` or `ready`.
+    pub status: String,
+    /// From `/readyz`: the store's id. Nodes that share their locks show the same one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store_id: Option<String>,
+}
+
+/// A moment in RFC 3339 form, to the millisecond.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timestamp(pub SystemTime);
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_str(&humantime::format_rfc3339_millis(self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        humantime::parse_rfc3339(&String::deserialize(input)?).map(Self).map_err(serde::de::Error::custom)
+    }
+}

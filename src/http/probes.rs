@@ -1,0 +1,66 @@
+//! Routes for load balancers and monitoring.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::State,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+
+use super::{App, input::Input, problem::Failure, view};
+use crate::{
+    api::{Code, Health, Problem},
+    service::Obstacle,
+};
+
+/// Is the process up?
+#[utoipa::path(
+    get, path = "/healthz", tag = "operations", security(()),
+    responses((status = 200, description = "It is", body = Health, example = json!({"status": "up"}))),
+)]
+pub async fn check_health() -> Response {
+    view::json(StatusCode::OK, &Health { status: "up".into(), store_id: None })
+}
+
+/// Can it grant locks now?
+#[utoipa::path(
+    get, path = "/readyz", tag = "operations", security(()),
+    responses(
+        (status = 200, description = "It can", body = Health),
+        (status = 503, description = "Its store is away, recovering or full, or it is stopping", body = Problem,
+            content_type = "application/problem+json"),
+    ),
+)]
+pub async fn check_readiness(State(app): State<Arc<App>>) -> Result<Response, Failure> {
+    let readiness = app.service.readiness();
+    let store_id = readiness.store_id;
+    let mut failure = match readiness.obstacle {
+        None => return Ok(view::json(StatusCode::OK, &Health { status: "ready".into(), store_id })),
+        Some(Obstacle::ShuttingDown) => {
+            Failure::new(Code::ShuttingDown, "this node is stopping; use another")
+        }
+        Some(Obstacle::StoreDown(cause)) => Failure::new(Code::StoreUnavailable, &*cause),
+        Some(Obstacle::StoreBusy) => Failure::new(
+            Code::StoreUnavailable,
+            "the store is being joined or is recovering, which takes a few seconds, or else it is out of memory",
+        ),
+    };
+    failure.0.store_id = store_id;
+    Err(failure)
+}
+
+/// Metrics for Prometheus
+#[utoipa::path(
+    get, path = "/metrics", tag = "operations",
+    responses(
+        (status = 200, description = "In the OpenMetrics text format", body = String,
+            content_type = "application/openmetrics-text", example = "latchd_leases 3\n# EOF\n"),
+        (status = 401, description = "`unauthorized`: no valid token", body = Problem,
+            content_type = "application/problem+json"),
+    ),
+)]
+pub async fn read_metrics(input: Input) -> Response {
+    let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    ([(header::CONTENT_TYPE, content_type)], input.app.metrics.encode()).into_response()
+}

@@ -1,0 +1,117 @@
+//! Turns every refusal into a `problem+json` reply that names the cause and the fix.
+
+use axum::{
+    http::{HeaderValue, header},
+    response::{IntoResponse, Response},
+};
+
+use super::view;
+use crate::{
+    api::{Code, Problem},
+    lock::Key,
+    service::{Limit, Refusal, Ticket},
+};
+
+/// The longest pause to suggest: a holder may well release before its term ends.
+const MAX_RETRY_AFTER_SECONDS: u64 = 10;
+
+/// A request that is answered with an error.
+#[derive(Debug)]
+pub struct Failure(pub Box<Problem>);
+
+impl Failure {
+    pub fn new(code: Code, detail: impl Into<String>) -> Self {
+        Self(Box::new(Problem::new(code, detail)))
+    }
+
+    pub fn invalid(detail: impl Into<String>) -> Self {
+        Self::new(Code::InvalidRequest, detail)
+    }
+
+    fn about(mut self, key: Key) -> Self {
+        self.0.key = Some(key);
+        self
+    }
+
+    fn with_ticket(mut self, ticket: Option<Ticket>) -> Self {
+        self.0.ticket = ticket.map(|ticket| ticket.to_string());
+        self
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Locked(state, ticket) => {
+                let why = if state.holders.is_empty() { "has others queued for it" } else { "is taken" };
+                let detail = format!("{:?} {why}; try again later, or queue for it with `wait`", state.key);
+                let mut failure = Self::new(Code::Locked, detail).with_ticket(ticket);
+                failure.0.holders = Some(view::holders(&state));
+                failure.about(state.key)
+            }
+            Refusal::LeaseMismatch(key) => {
+                let detail = format!(
+                    "that lease already holds {key:?}, in another mode or with other keys; release it, or use a new lease"
+                );
+                Self::new(Code::LeaseMismatch, detail).about(key)
+            }
+            Refusal::NotHeld(key) => {
+                let detail = format!(
+                    "that lease or fence does not hold {key:?}: it expired, was released or never was; acquire the key again"
+                );
+                Self::new(Code::NotHeld, detail).about(key)
+            }
+            Refusal::LimitReached(limit) => Self::new(
+                Code::LimitReached,
+                match limit {
+                    Limit::Holders => {
+                        "the key has as many holders as `--max-holders` allows; try again later"
+                    }
+                    Limit::Waiters => {
+                        "this node has as many waiters as `--max-waiters` allows; try again later"
+                    }
+                    Limit::Leases => {
+                        "this node has as many leases as `--max-leases` allows; release some first"
+                    }
+                    Limit::Backlog => "this node is too far behind with its requests; try again later",
+                },
+            ),
+            Refusal::Unavailable(outage, ticket) => {
+                let detail = format!("{}; the outcome is unknown, so repeat the request", outage.cause);
+                Self::new(Code::StoreUnavailable, detail).with_ticket(ticket)
+            }
+            Refusal::ShuttingDown(ticket) => {
+                Self::new(Code::ShuttingDown, "this node is stopping; repeat the request on another")
+                    .with_ticket(ticket)
+            }
+            Refusal::BadCursor => {
+                Self::invalid("`cursor` is not from a page of this list; start again without it")
+            }
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let problem = self.0;
+        let mut response = view::json(problem.code.status(), &problem);
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        match problem.code {
+            Code::Unauthorized => {
+                drop(headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+            }
+            Code::Locked | Code::LimitReached | Code::StoreUnavailable | Code::ShuttingDown => {
+                let soonest =
+                    problem.holders.iter().flatten().map(|holder| holder.ttl_ms.div_ceil(1000)).min();
+                headers.insert(
+                    header::RETRY_AFTER,
+                    soonest.unwrap_or(1).clamp(1, MAX_RETRY_AFTER_SECONDS).into(),
+                );
+            }
+            _ => {}
+        }
+        response.extensions_mut().insert(problem.code);
+        response
+    }
+}

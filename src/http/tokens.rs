@@ -1,0 +1,206 @@
+//! Bearer tokens, their rights, and the file that lists them.
+
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+use toml::Spanned;
+
+use super::problem::Failure;
+use crate::{api::Code, lock::Key};
+
+/// What a token may do. Each role includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Role {
+    Read,
+    Lock,
+    Admin,
+}
+
+#[derive(Debug)]
+pub struct Token {
+    pub name: String,
+    role: Role,
+    /// Sorted, and none starts another.
+    prefixes: Vec<String>,
+    /// Digests have one length, so comparing them shows nothing of a secret, not even its length.
+    digest: Vec<u8>,
+    revoked: AtomicBool,
+}
+
+/// The tokens that a server accepts.
+#[derive(Debug, Default)]
+pub struct Tokens(Vec<Arc<Token>>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AuthFile {
+    #[serde(default)]
+    token: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    name: Spanned<String>,
+    secret: Spanned<String>,
+    role: Spanned<String>,
+    prefixes: Option<Spanned<Vec<String>>>,
+}
+
+impl Token {
+    /// A token with every right.
+    pub fn admin(name: &str, secret: &str) -> Self {
+        Self::new(name, secret, Role::Admin, vec![String::new()])
+    }
+
+    fn new(name: &str, secret: &str, role: Role, mut prefixes: Vec<String>) -> Self {
+        prefixes.sort();
+        prefixes.dedup_by(|longer, shorter| longer.starts_with(shorter.as_str()));
+        let digest = digest(&SHA256, secret.as_bytes()).as_ref().to_vec();
+        Self { name: name.into(), role, prefixes, digest, revoked: AtomicBool::new(false) }
+    }
+
+    pub fn allow(&self, role: Role, keys: &[Key]) -> Result<(), Failure> {
+        if self.role < role {
+            return Err(self.forbid(&format!("has the role `{}`, and this needs `{role}`", self.role)));
+        }
+        match keys.iter().find(|key| !self.prefixes.iter().any(|prefix| key.starts_with(prefix.as_str()))) {
+            Some(key) => {
+                Err(self.forbid(&format!("covers only the prefixes {:?}, and not {key:?}", self.prefixes)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The prefixes of the keys under `asked` that this token can see.
+    pub fn visible(&self, asked: &str) -> Vec<String> {
+        let narrower = |own: &String| match (own.starts_with(asked), asked.starts_with(own.as_str())) {
+            (true, _) => Some(own.clone()),
+            (_, true) => Some(asked.into()),
+            _ => None,
+        };
+        self.prefixes.iter().filter_map(narrower).collect()
+    }
+
+    /// Whether a reload has removed or changed it.
+    pub fn is_revoked(&self) -> bool {
+        self.revoked.load(Relaxed)
+    }
+
+    fn forbid(&self, why: &str) -> Failure {
+        Failure::new(Code::Forbidden, format!("the token {:?} {why}; use one that has this right", self.name))
+    }
+}
+
+impl Tokens {
+    /// The `--token`, and those in the `--auth-file`. No error shows a secret.
+    pub fn load(token: Option<&str>, file: Option<&Path>) -> Result<Self, String> {
+        let mut tokens = Self::default();
+        if let Some(secret) = token {
+            let secret = clean_secret(secret).map_err(|cause| format!("`--token`: {cause}"))?;
+            tokens.0.push(Arc::new(Token::admin("--token", secret)));
+        }
+        if let Some(path) = file {
+            let text = std::fs::read_to_string(path)
+                .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+            tokens.add_file(&text).map_err(|(offset, cause)| {
+                let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+                format!("{}, line {line}: {cause}", path.display())
+            })?;
+        }
+        Ok(tokens)
+    }
+
+    /// Fails with the byte offset of the fault.
+    fn add_file(&mut self, text: &str) -> Result<(), (usize, String)> {
+        let file: AuthFile = toml::from_str(text).map_err(|error| {
+            // Such a message quotes the value, which may be a secret.
+            let cause = match error.message().rsplit_once(", expected") {
+                Some((found, wanted)) if found.starts_with("invalid") => {
+                    format!("wrong type, expected{wanted}")
+                }
+                _ => error.message().into(),
+            };
+            (error.span().map_or(0, |span| span.start), cause)
+        })?;
+        if file.token.is_empty() {
+            return Err((
+                0,
+                "there is no `[[token]]`; add one with a `name`, a `secret` and a `role`".into(),
+            ));
+        }
+        for Entry { name, secret, role, prefixes } in file.token {
+            let fault = |field: &Spanned<String>, cause: &str| (field.span().start, cause.to_string());
+            let parsed = role
+                .get_ref()
+                .trim()
+                .parse()
+                .map_err(|_| fault(&role, "a role is `read`, `lock` or `admin`"))?;
+            let prefixes = match prefixes {
+                Some(none) if none.get_ref().is_empty() => {
+                    return Err((
+                        none.span().start,
+                        "`prefixes` is empty; name some, or leave it out for all keys".into(),
+                    ));
+                }
+                Some(prefixes) => prefixes.into_inner(),
+                None => vec![String::new()],
+            };
+            let clean = clean_secret(secret.get_ref()).map_err(|cause| fault(&secret, cause))?;
+            let token = Token::new(name.get_ref().trim(), clean, parsed, prefixes);
+            if token.name.is_empty() || self.0.iter().any(|other| other.name == token.name) {
+                return Err(fault(&name, "each token needs a name of its own"));
+            }
+            if self.0.iter().any(|other| other.digest == token.digest) {
+                return Err(fault(&secret, "each token needs a secret of its own"));
+            }
+            self.0.push(Arc::new(token));
+        }
+        Ok(())
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Compares with every token, so that the time taken does not show which one matched.
+    pub(super) fn find(&self, secret: &[u8]) -> Option<Arc<Token>> {
+        let given = digest(&SHA256, secret);
+        let matches = |token: &&Arc<Token>| bool::from(token.digest.ct_eq(given.as_ref()));
+        self.0.iter().filter(matches).fold(None, |_, token| Some(token.clone()))
+    }
+
+    /// Takes the place of `self`. Unchanged tokens stay as they are, and keep their streams.
+    pub(super) fn replace(&mut self, mut new: Self) {
+        for old in &self.0 {
+            let rights = |token: &Token| {
+                (token.name.clone(), token.role, token.prefixes.clone(), token.digest.clone())
+            };
+            match new.0.iter_mut().find(|token| rights(token) == rights(old)) {
+                Some(same) => *same = old.clone(),
+                None => old.revoked.store(true, Relaxed),
+            }
+        }
+        *self = new;
+    }
+}
+
+fn clean_secret(secret: &str) -> Result<&str, &'static str> {
+    match secret.trim() {
+        "" => Err("the secret is empty"),
+        secret if !secret.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            Err("a secret must fit in an HTTP header: ASCII, with no spaces")
+        }
+        secret => Ok(secret),
+    }
+}

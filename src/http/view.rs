@@ -1,0 +1,63 @@
+//! The service's answers, in the shapes that go over the wire.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use axum::{
+    http::{HeaderValue, StatusCode, header},
+    response::Response,
+};
+use serde::Serialize;
+
+use crate::{
+    api::{self, Timestamp},
+    lock::{MILLISECOND, Micros},
+    service::{Grant, KeyState},
+};
+
+pub fn json(status: StatusCode, body: &impl Serialize) -> Response {
+    let mut bytes = Vec::with_capacity(320);
+    serde_json::to_writer(&mut bytes, body).expect("replies always encode");
+    // So that a shell's prompt starts on a line of its own.
+    bytes.push(b'\n');
+    let mut response = Response::new(bytes.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+/// Times are rounded down, so that a client never counts on more than it has.
+pub fn term(grant: &Grant) -> api::Term {
+    let holder = &grant.holders[0].1;
+    let ends = grant.holders.iter().map(|(_, holder)| holder.expires_at).fold(holder.expires_at, Micros::min);
+    api::Term {
+        lease: holder.lease.clone(),
+        mode: holder.mode,
+        owner: holder.owner.clone(),
+        ttl_ms: grant.left / MILLISECOND,
+        waited_ms: grant.waited / MILLISECOND,
+        expires_at: timestamp(ends),
+        degraded: false,
+    }
+}
+
+pub fn state(state: &KeyState) -> api::LockState {
+    let holders = holders(state);
+    api::LockState { key: state.key.clone(), locked: !holders.is_empty(), holders, waiting: state.waiting }
+}
+
+pub fn holders(state: &KeyState) -> Vec<api::Holder> {
+    let view = |holder: &crate::lock::Holder| api::Holder {
+        owner: holder.owner.clone(),
+        mode: holder.mode,
+        fence: holder.fence.get(),
+        ttl_ms: holder.next_change().saturating_sub(state.now) / MILLISECOND,
+        acquired_at: timestamp(holder.acquired_at),
+        renewed_at: timestamp(holder.renewed_at),
+        expires_at: timestamp(holder.next_change()),
+    };
+    state.holders.iter().map(view).collect()
+}
+
+fn timestamp(time: Micros) -> Timestamp {
+    Timestamp(UNIX_EPOCH + Duration::from_micros(time))
+}

@@ -1,0 +1,73 @@
+//! Everything that is stored about one key, and its encoding.
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{Delegate, Grave, Holder, Micros, NodeId, Stamp};
+
+/// The state of one key. A key with an empty record is not stored at all.
+///
+/// The encoding follows the order of the fields here and in the types within, so any change to
+/// them needs a new [`FORMAT_VERSION`](crate::store::FORMAT_VERSION).
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// The leases, in the order of their fences.
+    pub holders: SmallVec<[Holder; 1]>,
+    /// One entry for each node that has waiters.
+    pub queue: Vec<Delegate>,
+    /// Leases that must not be written back. Only a recovery leaves these.
+    pub graves: Vec<Grave>,
+}
+
+/// Stored bytes that are not a record.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("not a latchd record")]
+pub struct Unreadable;
+
+impl Record {
+    /// The bytes to store.
+    pub fn encode(&self) -> Vec<u8> {
+        let buffer = Vec::with_capacity(64 + 128 * self.holders.len());
+        postcard::to_extend(self, buffer).expect("a record has no part that fails to encode")
+    }
+
+    /// Reads bytes that the store wrote with `stamp` at the time `at`.
+    pub fn decode(bytes: &[u8], stamp: Stamp, at: Micros) -> Result<Self, Unreadable> {
+        match postcard::take_from_bytes::<Self>(bytes) {
+            // An empty record is never stored, so these bytes only look like a free key.
+            Ok((mut record, [])) if !record.is_empty() => {
+                record.settle(stamp, at);
+                Ok(record)
+            }
+            _ => Err(Unreadable),
+        }
+    }
+
+    /// Fills in what only the commit could tell: its stamp, and the store's time.
+    pub fn settle(&mut self, stamp: Stamp, at: Micros) {
+        self.holders.iter_mut().for_each(|holder| holder.settle(stamp, at));
+    }
+
+    /// Whether there is nothing to store.
+    pub fn is_empty(&self) -> bool {
+        self.holders.is_empty() && self.queue.is_empty() && self.graves.is_empty()
+    }
+
+    /// The holders that `node` answers for.
+    pub fn written_by(&self, node: NodeId) -> impl Iterator<Item = &Holder> {
+        self.holders.iter().filter(move |holder| holder.writer == node)
+    }
+
+    /// Whether a node other than `node` keeps a copy of this record.
+    pub fn concerns_others(&self, node: NodeId) -> bool {
+        self.holders.iter().any(|holder| holder.writer != node)
+            || self.queue.iter().any(|delegate| delegate.node != node)
+    }
+
+    /// When the stale check next has something to do.
+    pub fn next_change(&self) -> Option<Micros> {
+        let holders = self.holders.iter().map(Holder::next_change);
+        let queue = self.queue.iter().map(|delegate| delegate.deadline);
+        holders.chain(queue).chain(self.graves.iter().map(|grave| grave.until)).min()
+    }
+}

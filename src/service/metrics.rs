@@ -1,0 +1,80 @@
+//! What the service counts. No metric has a key, an owner or a lease in it.
+
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Registry, Unit},
+};
+
+use crate::lock::{Event, EventKind};
+
+pub struct Metrics {
+    pub leases: Gauge,
+    pub waiters: Gauge,
+    pub store_up: Gauge,
+    pub recoveries: Counter,
+    pub wait_time: Histogram,
+    pub commit_time: Histogram,
+    hold_time: Histogram,
+    grants: Counter,
+    expiries: Counter,
+    forces: Counter,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let from_a_millisecond = || Histogram::new(exponential_buckets(0.001, 4.0, 12));
+        Self {
+            leases: Gauge::default(),
+            waiters: Gauge::default(),
+            store_up: Gauge::default(),
+            recoveries: Counter::default(),
+            wait_time: from_a_millisecond(),
+            commit_time: Histogram::new(exponential_buckets(0.0001, 2.0, 15)),
+            hold_time: from_a_millisecond(),
+            grants: Counter::default(),
+            expiries: Counter::default(),
+            forces: Counter::default(),
+        }
+    }
+
+    pub fn count(&self, event: &Event) {
+        match event.kind {
+            EventKind::Acquired => {
+                self.grants.inc();
+                return;
+            }
+            EventKind::Released => {}
+            EventKind::Expired => _ = self.expiries.inc(),
+            EventKind::Forced => _ = self.forces.inc(),
+        }
+        self.hold_time.observe(event.age as f64 / 1e6);
+    }
+
+    pub fn register(&self, registry: &mut Registry) {
+        registry.register(
+            "leases",
+            "Live leases that this node last wrote, one for each key",
+            self.leases.clone(),
+        );
+        registry.register("waiters", "Requests that are queued on this node", self.waiters.clone());
+        registry.register("store_up", "1 while the store answers", self.store_up.clone());
+        registry.register("grants", "Leases granted, one for each key", self.grants.clone());
+        registry.register("expiries", "Leases that ran out instead of being released", self.expiries.clone());
+        registry.register("forces", "Leases ended by force", self.forces.clone());
+        registry.register(
+            "recoveries",
+            "Times that a partition may have lost leases",
+            self.recoveries.clone(),
+        );
+        let mut time = |name, help, times: &Histogram| {
+            registry.register_with_unit(name, help, Unit::Seconds, times.clone())
+        };
+        time("wait", "How long granted requests waited", &self.wait_time);
+        time("hold", "How long leases were held", &self.hold_time);
+        time("commit", "How long the store took for a batch", &self.commit_time);
+    }
+}

@@ -1,0 +1,58 @@
+//! A slow walk over the store, for records that no running node looks after: those of a dead
+//! node, and this node's own from before a restart or from a commit whose reply was lost.
+
+use futures_util::future::BoxFuture;
+
+use super::engine::{Engine, TICK};
+use crate::{
+    lock::{Micros, SECOND},
+    store::{Page, Store, StoreError},
+};
+
+const PAGE_SIZE: usize = 500;
+const PAUSE_BETWEEN_PASSES: Micros = 5 * SECOND;
+/// How long a record's own node gets to clear it first.
+const COURTESY: Micros = SECOND;
+
+#[derive(Default)]
+pub struct Sweep {
+    cursor: String,
+    next_at: Micros,
+    scanning: bool,
+    passes: u64,
+}
+
+impl Engine {
+    pub fn next_scan<'a>(&mut self, store: &'a dyn Store) -> Option<BoxFuture<'a, Result<Page, StoreError>>> {
+        let idle = self.connection.trusted && !self.in_grace() && self.slots.backlog.is_empty();
+        (idle && !self.sweep.scanning && self.sweep.next_at <= self.now).then(|| {
+            self.sweep.scanning = true;
+            store.scan(String::new(), self.sweep.cursor.clone(), PAGE_SIZE)
+        })
+    }
+
+    pub fn adopt(&mut self, scanned: Result<Page, StoreError>) {
+        let page = scanned.unwrap_or_default();
+        for (key, stored) in page.records {
+            if self.slots.get(&key).is_some() {
+                continue;
+            }
+            let Ok(record) = stored.decode() else { continue };
+            let neglected = record.next_change().is_some_and(|time| time + COURTESY < self.store_now());
+            if neglected || record.written_by(self.node.id).next().is_some() {
+                // The page may be older than a release, so a compare confirms it before it counts.
+                self.slots.entry(&key).known = (!self.shared).then_some(stored);
+                self.slots.backlog.push_back(key);
+            }
+        }
+        let sweep = &mut self.sweep;
+        sweep.next_at = match page.cursor {
+            // All that an embedded store holds at start is this node's to look after.
+            Some(_) if sweep.passes == 0 && !self.shared => self.now,
+            Some(_) => self.now + TICK,
+            None => self.now + PAUSE_BETWEEN_PASSES,
+        };
+        sweep.passes += u64::from(page.cursor.is_none());
+        (sweep.cursor, sweep.scanning) = (page.cursor.unwrap_or_default(), false);
+    }
+}

@@ -1,0 +1,224 @@
+//! One connection to a primary. It carries the commits, their `WAIT`s and the notices.
+//!
+//! The redis crate's managed connections are not used: they reconnect and resend unseen, and a
+//! node has to know whenever it may be talking to another server.
+
+use std::sync::{Mutex, MutexGuard};
+
+use redis::{
+    AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, ServerError, Value,
+    aio::MultiplexedConnection,
+};
+use tokio::{sync::mpsc, time::Instant};
+
+use super::{
+    dial::{Dialer, Role},
+    script::{self, LENIENT, Names, STRICT, Variant},
+    url::{Address, Kind},
+};
+use crate::store::{Commit, FORMAT_VERSION, Notice, Receipt, StoreError, random_id};
+
+/// How long a write waits for a replica before it counts that replica as missing.
+const WAIT_MS: u32 = 250;
+
+pub struct Link {
+    /// The owner of the partition.
+    pub primary: Address,
+    /// The connection is to a node that is importing the slot from that owner.
+    asking: bool,
+    connection: MultiplexedConnection,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `INFO` is denied, so it is not asked again.
+    blind: bool,
+    mute: bool,
+    /// The replicas that keep up.
+    replicas: u32,
+    most_replicas: u32,
+    short_since: Option<Instant>,
+}
+
+pub struct Fault {
+    pub error: StoreError,
+    /// The node that an `ASK` reply points to.
+    pub importer: Option<Address>,
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        Self { error, importer: None }
+    }
+}
+
+impl Link {
+    pub async fn open(
+        dialer: &Dialer,
+        primary: Address,
+        importer: Option<Address>,
+        names: &Names,
+        notices: mpsc::UnboundedSender<Notice>,
+    ) -> Result<Self, StoreError> {
+        let forward = move |push: PushInfo| match (push.kind, push.data.last()) {
+            (PushKind::SMessage, Some(Value::BulkString(message))) => {
+                script::notice(message).map_or(Ok(()), |notice| notices.send(notice))
+            }
+            _ => Ok(()),
+        };
+        let role = if dialer.url.kind == Kind::Cluster { Role::Cluster } else { Role::Standalone };
+        let config = AsyncConnectionConfig::new().set_push_sender(forward);
+        let mut connection = dialer.dial(importer.as_ref().unwrap_or(&primary), role, config).await?;
+        let heard = redis::cmd("SSUBSCRIBE").arg(&names.channel).exec_async(&mut connection).await.is_ok()
+            && redis::cmd("SPUBLISH").arg(&names.channel).arg("").exec_async(&mut connection).await.is_ok();
+        let state = State { mute: !heard, short_since: Some(Instant::now()), ..State::default() };
+        Ok(Self { primary, asking: importer.is_some(), connection, state: Mutex::new(state) })
+    }
+
+    pub async fn commit(&self, names: &Names, commit: &Commit) -> Result<Receipt, Fault> {
+        let identity = if commit.changes.is_empty() { self.identify().await? } else { String::new() };
+        let mut receipt = match self.run(&STRICT, names, &identity, commit).await {
+            Err(Fault { error: StoreError::Full, .. }) if commit.grants == 0 => {
+                let mut receipt = self.run(&LENIENT, names, &identity, commit).await?;
+                receipt.header.full = true;
+                receipt
+            }
+            outcome => outcome?,
+        };
+        let mut state = self.state();
+        state.mute |= receipt.header.mute;
+        receipt.header.mute = state.mute;
+        Ok(receipt)
+    }
+
+    /// Since when writes have not reached every replica that this primary has had, or any at all.
+    pub fn short_of_replicas_since(&self) -> Option<Instant> {
+        self.state().short_since
+    }
+
+    /// Sends a command about the hash, and then waits for `replicas` to have what it wrote.
+    pub async fn send(&self, command: Cmd, replicas: Option<u32>) -> Result<Value, Fault> {
+        let mut pipeline = redis::Pipeline::with_capacity(2);
+        if self.asking {
+            pipeline.cmd("ASKING");
+        }
+        pipeline.add_command(command);
+        if let Some(replicas) = replicas {
+            pipeline.cmd("WAIT").arg(replicas).arg(WAIT_MS);
+        }
+        let mut connection = self.connection.clone();
+        let replies = connection.send_packed_commands(&pipeline, 0, pipeline.len()).await;
+        let mut replies = replies.map_err(|error| self.silence(&error))?.into_iter().skip(self.asking.into());
+        match replies.next().unwrap_or(Value::Nil) {
+            Value::ServerError(error) => Err(self.refusal(&error)),
+            reply => {
+                if let Some(waited) = replies.next() {
+                    self.count_replicas(redis::from_redis_value(waited).unwrap_or(0));
+                }
+                Ok(reply)
+            }
+        }
+    }
+
+    async fn run(
+        &self,
+        variant: &Variant,
+        names: &Names,
+        identity: &str,
+        commit: &Commit,
+    ) -> Result<Receipt, Fault> {
+        let replicas = {
+            let state = self.state();
+            // Without `INFO`, a `WAIT` for none is the only way to learn of a replica.
+            let counting = state.blind && commit.changes.is_empty();
+            (counting || (state.replicas > 0 && commit.writes())).then_some(state.replicas)
+        };
+        let reply = match self.send(variant.call(names, identity, commit), replicas).await {
+            Err(Fault { error: StoreError::Unreached(cause), .. }) if cause.contains("NOSCRIPT") => {
+                self.send(redis::cmd("SCRIPT").arg("LOAD").arg(&variant.source).clone(), None).await?;
+                self.send(variant.call(names, identity, commit), replicas).await?
+            }
+            reply => reply?,
+        };
+        let garbled =
+            || StoreError::Unknown(format!("Redis at {} sent a reply that is no receipt", self.primary));
+        Ok(script::receipt(reply).ok_or_else(garbled)?)
+    }
+
+    /// Names the server and its line of replication, so that the script notices another one.
+    async fn identify(&self) -> Result<String, Fault> {
+        if self.state().blind {
+            return Ok(String::new());
+        }
+        let mut connection = self.connection.clone();
+        let info: String =
+            match redis::cmd("INFO").arg("server").arg("replication").query_async(&mut connection).await {
+                Ok(info) => info,
+                Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => String::new(),
+                Err(error) => return Err(self.silence(&error).into()),
+            };
+        let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
+        let Some((run, replication)) = field("run_id:").zip(field("master_replid:")) else {
+            // A restart or a failover breaks the connection, so take every new one for either.
+            self.state().blind = true;
+            return Ok(random_id().to_string());
+        };
+        let keeps_up = |line: &&str| {
+            line.contains("state=online") && line.split(',').any(|part| ["lag=0", "lag=1"].contains(&part))
+        };
+        self.count_replicas(info.lines().filter(keeps_up).count() as u32);
+        Ok(format!("{run:.12}{replication:.12}"))
+    }
+
+    fn count_replicas(&self, replicas: u32) {
+        let mut state = self.state();
+        state.most_replicas = state.most_replicas.max(replicas);
+        if replicas < state.replicas {
+            state.short_since = Some(Instant::now());
+        } else if replicas > 0 && replicas == state.most_replicas {
+            state.short_since = None;
+        }
+        state.replicas = replicas;
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("nothing panics while it holds the state")
+    }
+
+    fn silence(&self, error: &RedisError) -> StoreError {
+        StoreError::Unknown(format!("no answer from Redis at {}: {error}", self.primary))
+    }
+
+    fn refusal(&self, reply: &ServerError) -> Fault {
+        let (code, details) = (reply.code(), reply.details().unwrap_or_default());
+        let redis = format!("Redis at {}", self.primary);
+        let cause = format!("{redis} answered {code} {details}");
+        let error = match code {
+            "OOM" => StoreError::Full,
+            "FORMAT" => StoreError::Unusable(format!(
+                "{redis} holds locks in format version {details}, and this latchd reads only {FORMAT_VERSION}; \
+                 run a newer latchd, or choose another `--redis-prefix`"
+            )),
+            "WRONGTYPE" => StoreError::Unusable(format!(
+                "{redis} has other data under latchd's key; choose another `--redis-prefix`"
+            )),
+            "NOPERM" => StoreError::Unusable(format!(
+                "{cause}; docs/deployment.md lists the rights that latchd needs"
+            )),
+            "READONLY" => StoreError::Unreached(format!(
+                "{redis} is a read-only replica; name the primary, or follow it with `redis+sentinel://`"
+            )),
+            "NOSCRIPT" | "MOVED" | "ASK" | "TRYAGAIN" | "CLUSTERDOWN" | "LOADING" | "BUSY" | "MASTERDOWN"
+            | "NOREPLICAS" | "MISCONF" => StoreError::Unreached(cause),
+            _ => StoreError::Unknown(cause),
+        };
+        let importer = RedisError::from(reply.clone()).redirect_node().filter(|_| code == "ASK").and_then(
+            |(node, _slot)| {
+                let (host, port) = node.rsplit_once(':')?;
+                Some(Address(if host.is_empty() { &self.primary.0 } else { host }.into(), port.parse().ok()?))
+            },
+        );
+        Fault { error, importer }
+    }
+}
