@@ -1,22 +1,34 @@
 //! How a command ends when it does not simply succeed.
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{io, process::ExitCode};
+
+use super::output;
+use crate::{api::Code, client::Error};
 
 pub const USAGE: u8 = 64;
+pub const UNAVAILABLE: u8 = 69;
+pub const BUSY: u8 = 75;
+pub const LOST: u8 = 76;
+pub const NOT_ALLOWED: u8 = 77;
 
 /// An exit status, and what to say first.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Exit {
     pub status: u8,
     pub message: Option<String>,
+    /// The service's name for the error.
+    pub code: Option<Code>,
+    /// Say it as JSON.
+    pub json: bool,
 }
 
 impl Exit {
+    pub fn silent(status: u8) -> Self {
+        Self { status, ..Self::default() }
+    }
+
     pub fn new(status: u8, message: impl Into<String>) -> Self {
-        Self { status, message: Some(message.into()) }
+        Self { message: Some(message.into()), ..Self::silent(status) }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -28,8 +40,14 @@ impl Exit {
     }
 
     pub fn report(self) -> ExitCode {
-        if let Some(message) = self.message {
-            writeln!(io::stderr(), "latchd: {message}").ok();
+        match self.message {
+            Some(detail) if self.json => {
+                output::to_stderr(
+                    serde_json::json!({ "code": self.code, "detail": detail, "exit_status": self.status }),
+                );
+            }
+            Some(message) => output::warn(&message),
+            None => {}
         }
         self.status.into()
     }
@@ -39,8 +57,37 @@ impl From<io::Error> for Exit {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             // The reader has seen enough, as with `latchd list | head`.
-            io::ErrorKind::BrokenPipe => Self { status: 0, message: None },
+            io::ErrorKind::BrokenPipe => Self::silent(0),
             _ => Self::failure(error.to_string()),
         }
+    }
+}
+
+impl From<Error> for Exit {
+    fn from(error: Error) -> Self {
+        let problem = match error {
+            Error::Invalid(invalid) => return Self::usage(invalid.0),
+            Error::Refused(problem) => problem,
+            Error::Unavailable(_) => {
+                return Self::new(
+                    UNAVAILABLE,
+                    format!("{error}; start one with `latchd serve`, or check --url or LATCHD_URL"),
+                );
+            }
+        };
+        let exit = match (problem.code, &problem.key) {
+            (Code::Locked, Some(key)) => {
+                let holders = output::who(problem.holders.as_deref().unwrap_or_default());
+                Self::new(BUSY, format!("{key:?} is {holders}; try again later, or wait longer with -w"))
+            }
+            (Code::Unauthorized, _) => {
+                Self::new(NOT_ALLOWED, "the service needs a token that it knows; set --token or LATCHD_TOKEN")
+            }
+            (Code::Forbidden, _) => Self::new(NOT_ALLOWED, problem.detail),
+            (Code::NotHeld, _) => Self::new(LOST, problem.detail),
+            (Code::LimitReached, _) => Self::new(UNAVAILABLE, problem.detail),
+            _ => Self::usage(problem.detail),
+        };
+        Self { code: Some(problem.code), ..exit }
     }
 }

@@ -136,9 +136,9 @@ impl Engine {
         });
         let refusal = |ticket| Refusal::Unavailable(outage.clone(), ticket);
         for id in self.queue.due_by(latest).collect::<Vec<_>>() {
-            self.fail_waiter(id, &refusal);
+            self.fail_waiter(id, refusal);
         }
-        self.fail_unplanned(|request| request.deadline() <= latest, &refusal);
+        self.fail_unplanned(|request| request.deadline() <= latest, refusal);
         for decision in self.flights.iter_mut().flat_map(|(_, batch)| &mut batch.decisions) {
             if let Outcome::Final(request, _) = &mut decision.outcome
                 && request.deadline() <= latest

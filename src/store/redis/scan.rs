@@ -9,6 +9,9 @@ use crate::{
 /// The most fields to make Redis look at in one command.
 const MAX_COUNT: usize = 4000;
 
+/// A name and a value.
+type Field = (Vec<u8>, Vec<u8>);
+
 /// A cursor is Redis's own, or `cursor next key` while one reply spans several pages: after
 /// `key`, provided that the same call still ends at `next`.
 pub async fn page(
@@ -59,10 +62,10 @@ async fn hscan(
     let mut command = redis::cmd("HSCAN");
     command.arg(hash).arg(from).arg("MATCH").arg(format!("{pattern}*")).arg("COUNT").arg(count);
     let reply = link.send(command, None).await.map_err(|fault| fault.error)?;
-    let (next, fields): (u64, Vec<(Vec<u8>, Vec<u8>)>) =
+    let (next, fields): (u64, Vec<Field>) =
         redis::from_redis_value(reply).map_err(|error| StoreError::Unreached(error.to_string()))?;
     // The header's field is no key, and drops out here.
-    let record = |(field, value): (Vec<u8>, Vec<u8>)| {
+    let record = |(field, value): Field| {
         Some((str::from_utf8(&field).ok()?.parse().ok()?, script::stored(&value)))
     };
     Ok((next, fields.into_iter().filter_map(record).collect()))

@@ -83,7 +83,7 @@ impl FromStr for RedisUrl {
                 ("sentinel_password", Kind::Sentinel(_)) => sentinel_login.set_password(value),
                 _ => {
                     return Err(
-                        "only a Sentinel URL takes options: `sentinel_username`, `sentinel_password`".into()
+                        "only a Sentinel URL takes options: `sentinel_username`, `sentinel_password`".into(),
                     );
                 }
             };

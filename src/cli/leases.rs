@@ -1,0 +1,146 @@
+//! `acquire`, `renew` and `release`, for a job that locks in one step and frees in another.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{
+    Exit,
+    options::{ServiceOptions, TakeOptions, duration, lease},
+    output,
+    run::signals::Signals,
+};
+use crate::{
+    api::Code,
+    client::{Client, Error},
+    lock::Key,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  lease=$(latchd acquire deploy --ttl 20m -w 10m)
+  ./deploy.sh
+  latchd release deploy --lease \"$lease\"")]
+pub struct Acquire {
+    #[command(flatten)]
+    take: TakeOptions,
+    /// How long the lock lasts. Nothing renews it, so allow for the whole job
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    ttl: Duration,
+    /// Use this lease id, so that a step that is run again gets the same lock back
+    #[arg(long, allow_hyphen_values = true, value_name = "ID")]
+    lease: Option<String>,
+    #[command(flatten)]
+    pub service: ServiceOptions,
+}
+
+impl Acquire {
+    pub async fn run(self) -> Result<(), Exit> {
+        let (client, named) = (self.service.client()?, self.lease.as_deref().map(lease).transpose()?);
+        let held = self.take.take(&client, Some(self.ttl), named, &mut Signals::ending()?).await?;
+        let printed = if self.service.json {
+            output::json(&output::grant(&held))
+        } else {
+            output::line(&held.term.lease)
+        };
+        if printed.is_err() && self.lease.is_none() {
+            client.release(&held.keys, &held.term.lease, true).await?;
+            return Err(Exit::failure("the lease could not be printed, so the lock was given back"));
+        }
+        printed
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  latchd renew deploy --lease \"$lease\" --ttl 20m")]
+pub struct Renew {
+    /// The keys
+    #[arg(required = true, value_name = "KEY")]
+    keys: Vec<Key>,
+    /// The lease that `acquire` printed
+    #[arg(long, env = "LATCHD_LEASE", hide_env_values = true, allow_hyphen_values = true, value_name = "ID")]
+    lease: String,
+    /// The least time to leave [default: the lease's last --ttl]
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    ttl: Option<Duration>,
+    #[command(flatten)]
+    pub service: ServiceOptions,
+}
+
+impl Renew {
+    pub async fn run(self) -> Result<(), Exit> {
+        let held = self.service.client()?.renew(&self.keys, &lease(&self.lease)?, self.ttl).await?;
+        if self.service.json { output::json(&output::grant(&held)) } else { Ok(()) }
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  latchd release deploy --lease \"$lease\" --if-held
+  latchd release deploy --force --fence 1798872471000123")]
+pub struct Release {
+    /// The keys
+    #[arg(required = true, value_name = "KEY")]
+    keys: Vec<Key>,
+    /// The lease that `acquire` printed [env: LATCHD_LEASE]
+    #[arg(long, conflicts_with = "force", allow_hyphen_values = true, value_name = "ID")]
+    lease: Option<String>,
+    /// Succeed even if the lease has already ended
+    #[arg(long)]
+    if_held: bool,
+    /// Lift what is left of the lock's --min-hold. Only 0 is taken
+    #[arg(long, value_parser = duration, value_name = "0")]
+    min_hold: Option<Duration>,
+    /// End other people's leases: the one with --fence, or else all present ones
+    #[arg(long)]
+    force: bool,
+    /// The fence of the holder to force, from `latchd status`
+    #[arg(long, requires = "force", value_name = "N")]
+    fence: Option<u64>,
+    #[command(flatten)]
+    pub service: ServiceOptions,
+}
+
+impl Release {
+    pub async fn run(self) -> Result<(), Exit> {
+        if self.min_hold.is_some_and(|hold| !hold.is_zero()) {
+            return Err(Exit::usage("--min-hold can only be 0 here, which lifts it; set it when acquiring"));
+        }
+        let client = self.service.client()?;
+        let outcome = match (self.force, self.fence, &self.keys[..]) {
+            (true, Some(fence), [key]) => client.force(key, fence).await,
+            (true, Some(_), _) => {
+                return Err(Exit::usage("a fence belongs to one key; force the keys one by one"));
+            }
+            (true, None, keys) => force_all(&client, keys).await,
+            (false, _, keys) => {
+                let given = self.lease.or_else(|| std::env::var("LATCHD_LEASE").ok());
+                let given = given
+                    .ok_or_else(|| Exit::usage("give the --lease that `acquire` printed, or --force"))?;
+                client.release(keys, &lease(&given)?, self.min_hold.is_some()).await
+            }
+        };
+        let released = if self.if_held { unless_not_held(outcome) } else { outcome.map(|()| true) }?;
+        if self.service.json {
+            output::json(&json!({ "keys": self.keys, "released": released }))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Forces by fence, which unlike a blanket force is safe to repeat.
+async fn force_all(client: &Client, keys: &[Key]) -> Result<(), Error> {
+    for key in keys {
+        for holder in client.inspect(key).await?.holders {
+            unless_not_held(client.force(key, holder.fence).await)?;
+        }
+    }
+    Ok(())
+}
+
+fn unless_not_held(outcome: Result<(), Error>) -> Result<bool, Error> {
+    outcome
+        .map(|()| true)
+        .or_else(|error| if error.code() == Some(Code::NotHeld) { Ok(false) } else { Err(error) })
+}

@@ -1,0 +1,80 @@
+//! Printing that survives a closed pipe, and keeps users' text from steering the terminal.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    time::Duration,
+};
+
+use serde::Serialize;
+
+use super::Exit;
+use crate::{
+    api::{Grant, Holder, SetGrant},
+    client::Held,
+};
+
+pub fn line(text: impl Display) -> Result<(), Exit> {
+    Ok(io::stdout().write_all(format!("{text}\n").as_bytes())?)
+}
+
+pub fn json(value: &impl Serialize) -> Result<(), Exit> {
+    line(serde_json::to_string(value).expect("replies always encode"))
+}
+
+pub fn to_stderr(text: impl Display) {
+    io::stderr().write_all(format!("{text}\n").as_bytes()).ok();
+}
+
+pub fn warn(message: &str) {
+    to_stderr(format_args!("latchd: {}", printable(message)));
+}
+
+/// The grant, as the service sent it.
+pub fn grant(held: &Held) -> serde_json::Value {
+    let (keys, term) = (held.keys.clone(), held.term.clone());
+    match &keys[..] {
+        [key] => serde_json::json!(Grant { key: key.clone(), fence: held.fences[0], term }),
+        _ => serde_json::json!(SetGrant {
+            fences: keys.iter().cloned().zip(held.fences.clone()).collect(),
+            keys,
+            term
+        }),
+    }
+}
+
+/// `text`, with its control characters escaped.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// Completes "the key is …".
+pub fn who(holders: &[Holder]) -> String {
+    let name = |holder: &Holder| printable(holder.owner.as_deref().unwrap_or("an unnamed owner"));
+    match holders {
+        [] => "promised to earlier waiters".into(),
+        [only] => format!("held by {}", name(only)),
+        [first, rest @ ..] => format!("held by {} and {} more", name(first), rest.len()),
+    }
+}
+
+/// The two largest units of a duration.
+pub fn brief(duration: Duration) -> String {
+    let rounded = if duration.as_secs() > 0 {
+        Duration::from_secs(duration.as_secs())
+    } else {
+        Duration::from_millis(duration.as_millis() as u64)
+    };
+    humantime::format_duration(rounded).to_string().split(' ').take(2).collect()
+}
+
+/// Prints `rows` in columns.
+pub fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> Result<(), Exit> {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(60);
+    let widths: [usize; COLUMNS] = std::array::from_fn(width);
+    let render = |row: &[String; COLUMNS]| {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_string()
+    };
+    line(rows.iter().map(render).collect::<Vec<_>>().join("\n"))
+}
