@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use super::{
     Claim, DELEGATE_LIFE, Fence, Holder, Lease, Micros, Mode, NodeId, Owner, Record, SECOND, Stamp, Ttl,
+    merge::GRAVE_LIFE,
 };
 
 /// How far a node's idea of the store's clock can trail it: more than the longest round trip.
@@ -91,8 +92,6 @@ pub struct Removal {
     pub version: Option<Stamp>,
     /// When every older copy has run out.
     pub until: Micros,
-    /// Whether another node may remember it.
-    pub roamed: bool,
 }
 
 impl Draft {
@@ -118,8 +117,10 @@ impl Draft {
         }
         let Record { queue, graves, .. } = &mut self.record;
         let before = queue.len() + graves.len();
-        queue.retain(|delegate| (now + 1..now + DELEGATE_LIFE + CLOCK_LAG).contains(&delegate.deadline));
-        graves.retain(|grave| grave.until > now);
+        // An end that is further off than a whole life was set before the clock stepped back.
+        let is_current = |end: Micros, life: Micros| (now + 1..now + life + CLOCK_LAG).contains(&end);
+        queue.retain(|delegate| is_current(delegate.deadline, DELEGATE_LIFE));
+        graves.retain(|grave| is_current(grave.until, GRAVE_LIFE));
         self.changed |= queue.len() + graves.len() != before;
     }
 
@@ -176,7 +177,6 @@ impl Draft {
             ended: false,
             tentative: true,
             writer: self.node,
-            roamed: false,
             version: None,
             new_term: None,
             newly_granted: false,
@@ -267,7 +267,7 @@ impl Draft {
         self.rely_on(index);
         self.changed = true;
         let holder = &mut self.record.holders[index];
-        holder.pass_to(self.node);
+        holder.writer = self.node;
         holder.version = None;
         holder
     }
@@ -279,17 +279,17 @@ impl Draft {
             let age = self.now.saturating_sub(holder.acquired_at);
             self.events.push(Event { kind, fence: holder.fence, owner: holder.owner.clone(), age });
         }
-        holder.pass_to(self.node);
         // Without a `min_hold` the two are equal, and may still be ahead of this node's time.
         if !lift && holder.held_until > self.now.max(holder.acquired_at) {
             holder.ended = true;
+            holder.writer = self.node;
             holder.version = None;
             return;
         }
-        let Holder { fence, version, roamed, expires_at, held_until, .. } = self.record.holders.remove(index);
+        let Holder { fence, version, expires_at, held_until, .. } = self.record.holders.remove(index);
         let until = expires_at.max(held_until);
         if until > self.now && !fence.is_offset() {
-            self.removals.push(Removal { fence, version, until, roamed });
+            self.removals.push(Removal { fence, version, until });
         }
     }
 }

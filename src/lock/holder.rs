@@ -79,8 +79,6 @@ pub struct Holder {
     pub tentative: bool,
     /// The node that answers for this lease: it clears it at expiry, and writes it back if lost.
     pub writer: NodeId,
-    /// Another node has been the writer, and may still remember the lease.
-    pub roamed: bool,
     /// The stamp of the last change, or `None` until that change is committed.
     pub version: Option<Stamp>,
     /// The term that starts when the change is committed.
@@ -120,12 +118,6 @@ impl Holder {
         for moment in [acquired_at, renewed_at, expires_at, held_until] {
             *moment = moment.saturating_add_signed(by);
         }
-    }
-
-    /// Makes `node` the writer.
-    pub fn pass_to(&mut self, node: NodeId) {
-        self.roamed |= self.writer != node;
-        self.writer = node;
     }
 
     /// Leaves at least `ttl` from the commit on. Terms never add up and never shorten.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Draft, Fence, Holder, Micros, Mode, SECOND, Stamp};
 
 /// How long a grave waits for the write-backs of other nodes.
-const GRAVE_LIFE: Micros = 5 * SECOND;
+pub(super) const GRAVE_LIFE: Micros = 5 * SECOND;
 
 /// One thing that a node knows about a key.
 #[derive(Debug, Clone)]
@@ -84,6 +84,5 @@ fn merge(stored: &Holder, remembered: &Holder) -> Holder {
         merged.expires_at = merged.expires_at.max(remembered.expires_at);
     }
     merged.ended = stored.ended || remembered.ended;
-    merged.roamed |= stored.writer != remembered.writer;
     merged
 }

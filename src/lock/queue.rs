@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Draft, MILLISECOND, Micros, NodeId, Record};
+use super::{Claim, Draft, MILLISECOND, Micros, NodeId, Record, SECOND};
 
 /// How long a delegate keeps its place without a refresh.
 pub const DELEGATE_LIFE: Micros = 2500 * MILLISECOND;
@@ -49,11 +49,19 @@ impl Draft {
         behind.fold(self.now, Micros::max)
     }
 
+    /// Whether this node's delegate reaches as far back as a waiter that came at `arrival`.
+    pub fn counts(&self, arrival: Micros) -> bool {
+        self.record.queue.iter().any(|delegate| delegate.node == self.node && delegate.line.last >= arrival)
+    }
+
     /// Publishes this node's waiters, and refreshes their deadline when that is free or due.
     pub fn delegate(&mut self, line: Option<LineSummary>) {
         let node = self.node;
         let current = self.record.queue.iter().find(|delegate| delegate.node == node);
-        let due = current.is_some_and(|delegate| delegate.refresh_at() <= self.now);
+        // A deadline that is too far off was set before the clock stepped back.
+        let due = current.is_some_and(|own| {
+            own.refresh_at() <= self.now || own.deadline > self.now + DELEGATE_LIFE + SECOND
+        });
         if self.changed || due || current.map(|delegate| delegate.line) != line {
             let deadline = self.now + DELEGATE_LIFE;
             self.record.queue.retain(|delegate| delegate.node != node);

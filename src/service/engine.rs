@@ -163,7 +163,7 @@ impl Engine {
 
     /// A time that the store's clock has reached.
     pub fn store_now(&self) -> Micros {
-        self.clock.at_least(self.now)
+        self.clock.at_least(self.now).max(self.header.now)
     }
 
     fn obey(&mut self, command: Command) {

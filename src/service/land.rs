@@ -89,6 +89,12 @@ impl Engine {
                 }
                 (_, Outcome::Final(request, _)) if request.counted => self.enqueue(request),
                 (_, Outcome::Final(request, _)) => again.push(request),
+                (Fate::Unknown(_), Outcome::Queued(id)) => {
+                    again.extend(self.unqueue(id).map(|mut waiter| {
+                        waiter.perhaps_counted_at = waiter.place.zip(Some(self.header.epoch));
+                        waiter
+                    }))
+                }
                 // Its place was worked out from a record that turned out to be old.
                 (_, Outcome::Queued(id)) => again.extend(self.unqueue(id)),
                 (_, Outcome::Standing(_)) => {}
@@ -159,8 +165,11 @@ impl Engine {
             own().map(Holder::next_change).chain(record.graves.iter().map(|grave| grave.until)).min();
         let has_line = self.queue.line(key).is_some();
         let next_change = if has_line { record.next_change() } else { own_change };
-        // Nothing runs out during the grace.
-        let mut wake_at = next_change.map(|time| self.clock.local(time).max(self.grace_end()));
+        // There is no stale check during the grace. After a step of the clock a record can hold
+        // times that are far off and wrong, so one that is not all this node's gets one right after.
+        let suspect = self.in_grace() && (has_line || !record.graves.is_empty());
+        let due = |time| if suspect { 0 } else { self.clock.local(time) };
+        let mut wake_at = next_change.map(|time| due(time).max(self.grace_end()));
         if has_line {
             let refresh = record.queue.iter().find(|delegate| delegate.node == self.node.id);
             // Rounded up, so that the refreshes of many keys share a commit.

@@ -20,12 +20,9 @@ pub struct Ledger {
 struct Ended {
     key: Key,
     fence: Fence,
-    /// The stamp of the removal, or `None` if it may not have happened.
-    stamp: Option<Stamp>,
     /// The newest version of the lease that has ended.
     version: Stamp,
     until: Micros,
-    roamed: bool,
 }
 
 impl Ledger {
@@ -40,12 +37,12 @@ impl Ledger {
     }
 
     pub fn removed(&mut self, key: &Key, removal: &Removal, stamp: Stamp) {
-        self.push(key, removal, Some(stamp), Stamp::MAX);
+        self.push(key, removal, Stamp::MAX, stamp < removal.fence.get() + SECOND);
     }
 
     /// The lease may have lived on, so the removal must not undo what came after `read`.
     pub fn perhaps_removed(&mut self, key: &Key, removal: &Removal, read: Stamp) {
-        self.push(key, removal, None, removal.version.unwrap_or(read));
+        self.push(key, removal, removal.version.unwrap_or(read), false);
     }
 
     /// If the write was made, the lease's old writer has been told to forget it.
@@ -53,17 +50,15 @@ impl Ledger {
         self.taken_over.push((key.clone(), holder));
     }
 
-    fn push(&mut self, key: &Key, removal: &Removal, stamp: Option<Stamp>, version: Stamp) {
+    fn push(&mut self, key: &Key, removal: &Removal, version: Stamp, brief: bool) {
         if self.capacity == 0 {
             return;
         }
-        let brief = stamp.is_some_and(|stamp| stamp < removal.fence.get() + SECOND);
         let list = if brief { &mut self.brief } else { &mut self.lasting };
         if list.len() == self.capacity {
             list.pop_front();
         }
-        let Removal { fence, until, roamed, .. } = *removal;
-        list.push_back(Ended { key: key.clone(), fence, stamp, version, until, roamed });
+        list.push_back(Ended { key: key.clone(), fence: removal.fence, version, until: removal.until });
     }
 
     /// Drops what has run out in every copy of the store.
@@ -74,17 +69,13 @@ impl Ledger {
         self.taken_over.retain(|(_, holder)| holder.frees_at() > now);
     }
 
-    /// What to write back into a store that has every write up to `intact` and none past
-    /// `survived`, and whose clock has stepped by `shift`.
-    pub fn recall(&mut self, intact: Stamp, survived: Stamp, shift: i64) -> Vec<(Key, Memory)> {
+    /// What to write back into a store whose clock has stepped by `shift`. Every ended lease is
+    /// among it, whatever the store has kept, as another node may still remember that lease.
+    pub fn recall(&mut self, shift: i64) -> Vec<(Key, Memory)> {
         let mut memories = Vec::new();
         for ended in self.brief.iter_mut().chain(&mut self.lasting) {
             ended.until = ended.until.saturating_add_signed(shift);
-            let maybe_stored =
-                ended.fence.get() <= survived && ended.stamp.is_none_or(|stamp| stamp > intact);
-            if maybe_stored || ended.roamed {
-                memories.push((ended.key.clone(), Memory::Gone(ended.fence, ended.version)));
-            }
+            memories.push((ended.key.clone(), Memory::Gone(ended.fence, ended.version)));
         }
         for (key, holder) in &mut self.taken_over {
             holder.shift(shift);

@@ -87,7 +87,7 @@ impl Engine {
             for mut holder in
                 record.holders.into_iter().filter(|old| old.writer != self.node.id && taken_over(old.fence))
             {
-                holder.pass_to(self.node.id);
+                holder.writer = self.node.id;
                 self.ledger.perhaps_taken_over(&edit.key, holder);
             }
         }

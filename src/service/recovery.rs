@@ -93,7 +93,7 @@ impl Engine {
                 holder.shift(shift);
             }
         }
-        let mut memories = self.ledger.recall(intact, header.survived, shift);
+        let mut memories = self.ledger.recall(shift);
         for key in self.slots.sorted_keys() {
             let Some(lost) = self.slots.entry(&key).known.take_if(|known| known.stamp > intact) else {
                 continue;

@@ -5,14 +5,14 @@ use futures_util::future::BoxFuture;
 
 use super::engine::{Engine, TICK};
 use crate::{
-    lock::{Micros, SECOND},
+    lock::{Draft, Micros, SECOND},
     store::{Page, Store, StoreError},
 };
 
 const PAGE_SIZE: usize = 500;
 const PAUSE_BETWEEN_PASSES: Micros = 5 * SECOND;
 /// How long a record's own node gets to clear it first.
-const COURTESY: Micros = SECOND;
+const COURTESY: Micros = SECOND / 2;
 
 #[derive(Default)]
 pub struct Sweep {
@@ -38,8 +38,9 @@ impl Engine {
                 continue;
             }
             let Ok(record) = stored.decode() else { continue };
-            let neglected = record.next_change().is_some_and(|time| time + COURTESY < self.store_now());
-            if neglected || record.written_by(self.node.id).next().is_some() {
+            let mut draft = Draft::new(record, self.node.id, self.store_now().saturating_sub(COURTESY));
+            draft.drop_stale();
+            if draft.changed || draft.record.written_by(self.node.id).next().is_some() {
                 // The page may be older than a release, so a compare confirms it before it counts.
                 self.slots.entry(&key).known = (!self.shared).then_some(stored);
                 self.slots.backlog.push_back(key);

@@ -65,8 +65,7 @@ async fn hscan(
     let (next, fields): (u64, Vec<Field>) =
         redis::from_redis_value(reply).map_err(|error| StoreError::Unreached(error.to_string()))?;
     // The header's field is no key, and drops out here.
-    let record = |(field, value): Field| {
-        Some((str::from_utf8(&field).ok()?.parse().ok()?, script::stored(&value)))
-    };
+    let record =
+        |(field, value): Field| Some((str::from_utf8(&field).ok()?.parse().ok()?, script::stored(&value)));
     Ok((next, fields.into_iter().filter_map(record).collect()))
 }

@@ -1,0 +1,4 @@
+//! Every test, in one binary.
+
+mod history;
+mod simulation;
