@@ -1,0 +1,144 @@
+//! Properties of the pure rules, on seeded random input.
+
+use std::time::Duration;
+
+use latchd::lock::{Claim, Draft, Fence, Holder, Lease, MILLISECOND, Memory, Micros, Mode, Record, SECOND, Verdict};
+use proptest::{prelude::*, test_runner::RngSeed};
+
+const START: Micros = 1_800_000_000 * SECOND;
+const MAX_HOLDERS: u32 = 4;
+
+#[derive(Debug, Clone)]
+enum Step {
+    Acquire { client: u8, limit: Option<u32>, shared: bool, ttl_ms: u64, min_hold_ms: u64 },
+    Renew { client: u8, ttl_ms: u64 },
+    Release { client: u8, lift: bool },
+    Force,
+}
+
+/// Some steps that share a commit, and how long after the last commit it is drawn up and runs.
+type Batch = (Vec<Step>, Micros, Micros);
+
+fn batches() -> impl Strategy<Value = Vec<Batch>> {
+    let (client, ttl_ms) = (|| 0..6_u8, || 100..3000_u64);
+    let acquire = (client(), prop::option::of(1..4_u32), any::<bool>(), ttl_ms(), prop_oneof![3 => Just(0), 1 => ttl_ms()]);
+    let step = prop_oneof![
+        8 => acquire.prop_map(|(client, limit, shared, ttl_ms, min_hold_ms)| Step::Acquire { client, limit, shared, ttl_ms, min_hold_ms }),
+        4 => (client(), ttl_ms()).prop_map(|(client, ttl_ms)| Step::Renew { client, ttl_ms }),
+        4 => (client(), any::<bool>()).prop_map(|(client, lift)| Step::Release { client, lift }),
+        1 => Just(Step::Force),
+    ];
+    prop::collection::vec((prop::collection::vec(step, 1..4), 10..SECOND, 0..50 * MILLISECOND), 1..40)
+}
+
+fn lease(client: u8) -> Lease {
+    format!("client-{client:09}").parse().unwrap()
+}
+
+/// Runs the batches, and returns the time and the record after each commit.
+fn run(batches: &[Batch]) -> Vec<(Micros, Record)> {
+    let mut states = vec![(START, Record::default())];
+    for (steps, gap, latency) in batches {
+        let (before, record) = states.last().unwrap().clone();
+        let (now, at) = (before + gap, before + gap + latency);
+        let mut draft = Draft::new(record, 1, now);
+        draft.drop_stale();
+        let promises: Vec<_> = steps.iter().filter_map(|step| apply(&mut draft, step, now)).collect();
+        if at >= draft.not_after {
+            continue;
+        }
+        let stored = (!draft.record.is_empty()).then(|| Record::decode(&draft.record.encode(), at, at).unwrap());
+        let stored = stored.unwrap_or_default();
+        for (mut promised, ttl_ms) in promises {
+            promised.settle(at, at);
+            let kept = stored.holders.iter().find(|holder| holder.fence == promised.fence);
+            assert!(promised.expires_at >= at + ttl_ms * MILLISECOND, "a term starts at its commit");
+            assert!(kept.is_none_or(|kept| kept.expires_at >= promised.expires_at), "what is stored is what was promised");
+        }
+        states.push((at, stored));
+    }
+    states
+}
+
+fn apply(draft: &mut Draft, step: &Step, now: Micros) -> Option<(Holder, u64)> {
+    let ttl = |millis| Duration::from_millis(millis).try_into().unwrap();
+    match *step {
+        Step::Acquire { client, limit, shared, ttl_ms, min_hold_ms } => {
+            let (mode, min_hold) = (if shared || limit.is_some() { Mode::Shared } else { Mode::Exclusive }, min_hold_ms * MILLISECOND);
+            let claim = Claim { lease: lease(client), owner: None, mode, limit, ttl: ttl(ttl_ms), min_hold };
+            (draft.judge(&claim, now, MAX_HOLDERS) == Verdict::Free).then(|| (draft.grant(&claim).clone(), ttl_ms))
+        }
+        Step::Renew { client, ttl_ms } => draft.renew(&lease(client), Some(ttl(ttl_ms))).map(|holder| (holder.clone(), ttl_ms)),
+        Step::Release { client, lift } => (draft.release(&lease(client), lift), None).1,
+        Step::Force => (draft.force(None), None).1,
+    }
+}
+
+fn fences(record: &Record) -> Vec<Fence> {
+    record.holders.iter().map(|holder| holder.fence).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7340), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn holders_always_tolerate_each_other(batches in batches()) {
+        for (_, record) in run(&batches) {
+            for holder in &record.holders {
+                let most = if holder.mode == Mode::Exclusive { 1 } else { holder.limit.unwrap_or(MAX_HOLDERS) };
+                prop_assert!(record.holders.len() <= most as usize);
+            }
+        }
+    }
+
+    #[test]
+    fn fences_rise_and_terms_never_shorten_or_add_up(batches in batches()) {
+        let mut highest = None;
+        for pair in run(&batches).windows(2) {
+            let [(_, before), (at, after)] = pair else { unreachable!() };
+            for holder in &after.holders {
+                prop_assert!(holder.expires_at < at + 3 * SECOND);
+                match before.holders.iter().find(|old| old.fence == holder.fence) {
+                    Some(old) => prop_assert!(holder.expires_at >= old.expires_at && holder.lease == old.lease),
+                    None => prop_assert!(highest.replace(holder.fence) < Some(holder.fence)),
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn time_alone_frees_a_key_exactly_when_its_holders_are_done(batches in batches(), later in 0..4 * SECOND) {
+        let (at, record) = run(&batches).pop().unwrap();
+        let staying = record.holders.iter().filter(|holder| holder.frees_at() > at + later).map(|holder| holder.fence);
+        let staying: Vec<_> = staying.collect();
+        let mut draft = Draft::new(record, 2, at + later);
+        draft.drop_stale();
+        prop_assert_eq!(fences(&draft.record), staying);
+    }
+
+    #[test]
+    fn write_backs_in_any_order_onto_any_snapshot_give_the_latest_holders(batches in batches(), seed: u64) {
+        let (states, mut rng) = (run(&batches), fastrand::Rng::with_seed(seed));
+        let (now, latest) = states.last().unwrap();
+        let ever = || states.iter().flat_map(|(_, record)| &record.holders);
+        let mut memories: Vec<_> = ever().filter(|_| rng.bool()).chain(&latest.holders).cloned().map(Memory::Holder).collect();
+        let gone = ever().filter(|holder| !fences(latest).contains(&holder.fence));
+        memories.extend(gone.map(|holder| Memory::Gone(holder.fence, u64::MAX)));
+        rng.shuffle(&mut memories);
+
+        let mut draft = Draft::new(states[rng.usize(..states.len())].1.clone(), 1, *now);
+        memories.iter().for_each(|memory| draft.write_back(memory));
+        prop_assert_eq!(&draft.record.holders, &latest.holders);
+    }
+
+    /// In the classic lock, an empty or unreadable value counts as success.
+    #[test]
+    fn damaged_bytes_never_read_as_a_free_key(batches in batches(), cut: prop::sample::Index, byte: u8) {
+        let bytes = run(&batches).pop().unwrap().1.encode();
+        let position = cut.index(bytes.len());
+        prop_assert!(Record::decode(&bytes[..position], START, START).is_err());
+        let mut changed = bytes;
+        changed[position] = byte;
+        prop_assert!(Record::decode(&changed, START, START).ok().is_none_or(|record| !record.is_empty()));
+    }
+}
