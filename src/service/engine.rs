@@ -30,6 +30,8 @@ pub const TICK: Micros = 100 * MILLISECOND;
 /// With two, the node reads requests while the store works, and batches stay large.
 const COMMITS_IN_FLIGHT: usize = 2;
 
+const MUTE_LAG_PERIOD: Micros = 50 * TICK;
+
 pub enum Command {
     Request(Box<Request>),
     /// The caller of this acquire has gone.
@@ -200,6 +202,10 @@ impl Engine {
         self.fail_overdue();
         self.ledger.forget(self.store_now());
         self.slots.shrink();
+        // Without notices, streams never hear what other nodes do, and must be told so.
+        if self.header.mute && self.now % MUTE_LAG_PERIOD < TICK {
+            self.node.events.lag_all();
+        }
     }
 
     fn next_batch(&mut self) -> Option<Batch> {

@@ -74,7 +74,7 @@ impl Engine {
             gap |= self.connection.down.take().is_some();
             self.node.health.store_up(self.partition, &self.node.events);
         }
-        if gap {
+        if gap && self.connection.trusted {
             // Notices may have been missed, so any kept record may be out of date.
             self.slots.backlog = self.slots.sorted_keys().into();
             self.node.events.lag_all();

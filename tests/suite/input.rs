@@ -22,8 +22,12 @@ async fn every_way_of_writing_the_same_parameters_gives_the_same_lock() {
     ];
     for (query, body) in spellings {
         let request = node.request(Method::POST, &format!("k?{query}")).body(body);
-        let grant = Reply::to(request.header("content-type", "application/x-www-form-urlencoded")).await.is(201);
-        assert_eq!((grant.number("ttl_ms"), grant.text("mode"), grant.text("owner")), (90_000, "shared", "a b"));
+        let grant =
+            Reply::to(request.header("content-type", "application/x-www-form-urlencoded")).await.is(201);
+        assert_eq!(
+            (grant.number("ttl_ms"), grant.text("mode"), grant.text("owner")),
+            (90_000, "shared", "a b")
+        );
         node.delete(&format!("k?lease={}%0D%0A", grant.text("lease"))).await.is(204);
     }
 }
@@ -33,15 +37,29 @@ async fn bad_input_is_named_and_changes_nothing() {
     let node = Node::memory().await;
     let held = node.take(&format!("held?lease={LEASE}")).await;
     let bad_ttls = [
-        ("0", "between 100ms and 30d"), ("-1s", "positive"), ("30", "needs a unit"), ("0.5ms", "between"), ("31d", "between"),
-        ("1e308s", "unit"), ("9223372036854775808", "needs a unit"), ("9223372036854775808s", "between"), ("", "unit"),
-        ("99999999999999999999999h", "range"), ("1M", "minutes or months"), ("1,5s", "unit"),
+        ("0", "between 100ms and 30d"),
+        ("-1s", "positive"),
+        ("30", "needs a unit"),
+        ("0.5ms", "between"),
+        ("31d", "between"),
+        ("1e308s", "unit"),
+        ("9223372036854775808", "needs a unit"),
+        ("9223372036854775808s", "between"),
+        ("", "unit"),
+        ("99999999999999999999999h", "range"),
+        ("1M", "minutes or months"),
+        ("1,5s", "unit"),
     ];
     for (ttl, words) in bad_ttls {
-        node.post(&format!("k?ttl={ttl}")).await.fails(400, "invalid_request", words).fails(400, "invalid_request", "`ttl`");
+        node.post(&format!("k?ttl={ttl}")).await.fails(400, "invalid_request", words).fails(
+            400,
+            "invalid_request",
+            "`ttl`",
+        );
         node.patch(&format!("held?lease={LEASE}&ttl={ttl}")).await.fails(400, "invalid_request", words);
     }
-    let (long_key, long_owner) = (format!("POST {}", "k".repeat(513)), format!("POST k?owner={}", "o".repeat(1025)));
+    let (long_key, long_owner) =
+        (format!("POST {}", "k".repeat(513)), format!("POST k?owner={}", "o".repeat(1025)));
     let requests = [
         ("POST k?tll=1s", "", "`tll` is not a parameter"),
         ("POST k?ttl=1s&ttl=2s", "", "`ttl` is given twice"),
@@ -84,7 +102,11 @@ async fn bad_input_is_named_and_changes_nothing() {
     ];
     for (line, body, words) in requests {
         let (method, target) = line.split_once(' ').unwrap();
-        Reply::to(node.request(method.parse().unwrap(), target).body(body)).await.fails(400, "invalid_request", words);
+        Reply::to(node.request(method.parse().unwrap(), target).body(body)).await.fails(
+            400,
+            "invalid_request",
+            words,
+        );
     }
     assert_eq!(node.list("").await.concat(), ["held"]);
     assert_eq!(node.get("held").await.body["holders"][0]["expires_at"], held.text("expires_at"));
@@ -96,12 +118,18 @@ async fn the_frameworks_own_errors_are_problems_too() {
     node.get("/lock/a").await.fails(404, "not_found", "/locks/");
     node.get("/docs/nothing.js").await.fails(404, "not_found", "/docs");
     for target in ["a", "/locks", "/healthz", "/", "/openapi.json"] {
-        let refusal = Reply::to(node.request(Method::PUT, target)).await.fails(405, "method_not_allowed", "Allow");
+        let refusal =
+            Reply::to(node.request(Method::PUT, target)).await.fails(405, "method_not_allowed", "Allow");
         assert!(refusal.header("allow").contains("GET"));
     }
     let huge = format!("GET /locks/{} HTTP/1.1", "k".repeat(70_000));
-    for (line, code) in [("POST /locks/a b HTTP/1.1", "invalid_request"), ("POST /locks/.. HTTP/1.1", "invalid_request"), (&huge, "too_large")] {
-        let (mut socket, mut reply) = (TcpStream::connect(("127.0.0.1", node.port)).await.unwrap(), String::new());
+    for (line, code) in [
+        ("POST /locks/a b HTTP/1.1", "invalid_request"),
+        ("POST /locks/.. HTTP/1.1", "invalid_request"),
+        (&huge, "too_large"),
+    ] {
+        let (mut socket, mut reply) =
+            (TcpStream::connect(("127.0.0.1", node.port)).await.unwrap(), String::new());
         socket.write_all(format!("{line}\r\nconnection: close\r\n\r\n").as_bytes()).await.unwrap();
         socket.read_to_string(&mut reply).await.unwrap();
         assert!(reply.contains("application/problem+json") && reply.contains(code), "{reply}");

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use latchd::lock::{Claim, Draft, Fence, Holder, Lease, MILLISECOND, Memory, Micros, Mode, Record, SECOND, Verdict};
+use latchd::lock::{
+    Claim, Draft, Fence, Holder, Lease, MILLISECOND, Memory, Micros, Mode, Record, SECOND, Verdict,
+};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 const START: Micros = 1_800_000_000 * SECOND;
@@ -21,7 +23,13 @@ type Batch = (Vec<Step>, Micros, Micros);
 
 fn batches() -> impl Strategy<Value = Vec<Batch>> {
     let (client, ttl_ms) = (|| 0..6_u8, || 100..3000_u64);
-    let acquire = (client(), prop::option::of(1..4_u32), any::<bool>(), ttl_ms(), prop_oneof![3 => Just(0), 1 => ttl_ms()]);
+    let acquire = (
+        client(),
+        prop::option::of(1..4_u32),
+        any::<bool>(),
+        ttl_ms(),
+        prop_oneof![3 => Just(0), 1 => ttl_ms()],
+    );
     let step = prop_oneof![
         8 => acquire.prop_map(|(client, limit, shared, ttl_ms, min_hold_ms)| Step::Acquire { client, limit, shared, ttl_ms, min_hold_ms }),
         4 => (client(), ttl_ms()).prop_map(|(client, ttl_ms)| Step::Renew { client, ttl_ms }),
@@ -47,13 +55,17 @@ fn run(batches: &[Batch]) -> Vec<(Micros, Record)> {
         if at >= draft.not_after {
             continue;
         }
-        let stored = (!draft.record.is_empty()).then(|| Record::decode(&draft.record.encode(), at, at).unwrap());
+        let stored =
+            (!draft.record.is_empty()).then(|| Record::decode(&draft.record.encode(), at, at).unwrap());
         let stored = stored.unwrap_or_default();
         for (mut promised, ttl_ms) in promises {
             promised.settle(at, at);
             let kept = stored.holders.iter().find(|holder| holder.fence == promised.fence);
             assert!(promised.expires_at >= at + ttl_ms * MILLISECOND, "a term starts at its commit");
-            assert!(kept.is_none_or(|kept| kept.expires_at >= promised.expires_at), "what is stored is what was promised");
+            assert!(
+                kept.is_none_or(|kept| kept.expires_at >= promised.expires_at),
+                "what is stored is what was promised"
+            );
         }
         states.push((at, stored));
     }
@@ -64,11 +76,17 @@ fn apply(draft: &mut Draft, step: &Step, now: Micros) -> Option<(Holder, u64)> {
     let ttl = |millis| Duration::from_millis(millis).try_into().unwrap();
     match *step {
         Step::Acquire { client, limit, shared, ttl_ms, min_hold_ms } => {
-            let (mode, min_hold) = (if shared || limit.is_some() { Mode::Shared } else { Mode::Exclusive }, min_hold_ms * MILLISECOND);
+            let (mode, min_hold) = (
+                if shared || limit.is_some() { Mode::Shared } else { Mode::Exclusive },
+                min_hold_ms * MILLISECOND,
+            );
             let claim = Claim { lease: lease(client), owner: None, mode, limit, ttl: ttl(ttl_ms), min_hold };
-            (draft.judge(&claim, now, MAX_HOLDERS) == Verdict::Free).then(|| (draft.grant(&claim).clone(), ttl_ms))
+            (draft.judge(&claim, now, MAX_HOLDERS) == Verdict::Free)
+                .then(|| (draft.grant(&claim).clone(), ttl_ms))
         }
-        Step::Renew { client, ttl_ms } => draft.renew(&lease(client), Some(ttl(ttl_ms))).map(|holder| (holder.clone(), ttl_ms)),
+        Step::Renew { client, ttl_ms } => {
+            draft.renew(&lease(client), Some(ttl(ttl_ms))).map(|holder| (holder.clone(), ttl_ms))
+        }
         Step::Release { client, lift } => (draft.release(&lease(client), lift), None).1,
         Step::Force => (draft.force(None), None).1,
     }

@@ -33,7 +33,8 @@ struct Stage {
 
 #[test]
 fn transcripts_play_as_written() {
-    let files: Vec<_> = std::fs::read_dir(project("tests/transcripts")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let files: Vec<_> =
+        std::fs::read_dir(project("tests/transcripts")).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!files.is_empty());
     for path in files {
         let script = std::fs::read_to_string(&path).unwrap();
@@ -46,7 +47,8 @@ async fn play(script: &str) -> String {
     sleep(Duration::from_secs(3)).await;
     let (output, fences, tickets) = Default::default();
     let stage = Rc::new(Stage { world, started: Instant::now(), output, fences, tickets });
-    let (mut requests, mut snapshot, mut commits) = (HashMap::<&str, AbortHandle>::new(), None, stage.world.store.lock().commits);
+    let (mut requests, mut snapshot, mut commits) =
+        (HashMap::<&str, AbortHandle>::new(), None, stage.world.store.lock().commits);
     for line in script.lines().filter(|line| !line.starts_with(' ')) {
         writeln!(stage.output.borrow_mut(), "{line}").unwrap();
         let Some(command) = line.strip_prefix("> ") else { continue };
@@ -65,7 +67,9 @@ async fn play(script: &str) -> String {
             ["store", "hangs"] => _ = set_links(LinkState::Hanging),
             ["store", "is", "back"] => _ = set_links(LinkState::Up),
             [client, "hangs", "up"] => requests[client].abort(),
-            [client, ..] => _ = requests.insert(client, spawn_local(stage.clone().request(command.into())).abort_handle()),
+            [client, ..] => {
+                _ = requests.insert(client, spawn_local(stage.clone().request(command.into())).abort_handle())
+            }
             [] => {}
         }
         if command == "count commits" {
@@ -78,7 +82,8 @@ async fn play(script: &str) -> String {
 
 impl Stage {
     fn say(&self, text: String) {
-        writeln!(self.output.borrow_mut(), "    {:.1}s  {text}", self.started.elapsed().as_secs_f64()).unwrap();
+        writeln!(self.output.borrow_mut(), "    {:.1}s  {text}", self.started.elapsed().as_secs_f64())
+            .unwrap();
     }
 
     /// `CLIENT VERB KEY,KEY… NAME=VALUE…`
@@ -102,25 +107,49 @@ impl Stage {
         self.say(format!("{}: {text}", words[0]));
     }
 
-    async fn ask(&self, service: &Service, words: &[&str], options: &HashMap<&str, &str>) -> Result<String, Refusal> {
-        let (client, keys): (_, Keys) = (words[0], words[2].split(',').map(|key| key.parse().unwrap()).collect());
+    async fn ask(
+        &self,
+        service: &Service,
+        words: &[&str],
+        options: &HashMap<&str, &str>,
+    ) -> Result<String, Refusal> {
+        let (client, keys): (_, Keys) =
+            (words[0], words[2].split(',').map(|key| key.parse().unwrap()).collect());
         let lease: Lease = format!("{client:_<16}").parse().unwrap();
         let time = |name| options.get(name).map(|time| duration(time));
         let ttl = time("ttl").map(|ttl| ttl.try_into().unwrap());
         Ok(match words[1] {
             "acquires" => {
                 let limit = options.get("limit").map(|limit| limit.parse().unwrap());
-                let mode = if limit.is_some() || options.get("mode") == Some(&"shared") { Mode::Shared } else { Mode::Exclusive };
-                let (ttl, min_hold) = (ttl.unwrap_or(latchd::lock::Ttl::DEFAULT), time("min_hold").map_or(0, micros));
+                let mode = if limit.is_some() || options.get("mode") == Some(&"shared") {
+                    Mode::Shared
+                } else {
+                    Mode::Exclusive
+                };
+                let (ttl, min_hold) =
+                    (ttl.unwrap_or(latchd::lock::Ttl::DEFAULT), time("min_hold").map_or(0, micros));
                 let claim = Claim { lease, owner: client.parse().ok(), mode, limit, ttl, min_hold };
                 let ticket = options.get("ticket").map(|_| self.tickets.borrow()[client]);
-                let grant = service.acquire(keys, Acquire { claim, named: true, wait: time("wait").map_or(0, micros), ticket }).await?;
-                format!("{} {}", if grant.repeat { "200 repeat," } else { "201 granted," }, self.grant(&grant))
+                let grant = service
+                    .acquire(
+                        keys,
+                        Acquire { claim, named: true, wait: time("wait").map_or(0, micros), ticket },
+                    )
+                    .await?;
+                format!(
+                    "{} {}",
+                    if grant.repeat { "200 repeat," } else { "201 granted," },
+                    self.grant(&grant)
+                )
             }
             "renews" => format!("200 renewed, {}", self.grant(&service.renew(keys, lease, ttl).await?)),
-            "releases" => service.release(keys, lease, options.contains_key("min_hold")).await.map(|()| "204 released".into())?,
+            "releases" => service
+                .release(keys, lease, options.contains_key("min_hold"))
+                .await
+                .map(|()| "204 released".into())?,
             "forces" => {
-                let fence = options.get("fence").map(|nth| self.fences.borrow()[nth.parse::<usize>().unwrap() - 1]);
+                let fence =
+                    options.get("fence").map(|nth| self.fences.borrow()[nth.parse::<usize>().unwrap() - 1]);
                 service.force(keys, fence).await.map(|()| "204 forced".into())?
             }
             "inspects" => self.state(&service.inspect(keys[0].clone()).await?),

@@ -23,11 +23,17 @@ pub async fn a_grant_has_the_documented_shape(a: &Node, b: &Node) {
 
     let state = b.get("shape/42").await.is(200).body;
     let holder = &state["holders"][0];
-    assert_eq!((&state["locked"], &state["waiting"], &holder["fence"]), (&json!(true), &json!(0), &json!(fence)));
+    assert_eq!(
+        (&state["locked"], &state["waiting"], &holder["fence"]),
+        (&json!(true), &json!(0), &json!(fence))
+    );
     assert!(holder["expires_at"] == expires_at && holder["acquired_at"] == holder["renewed_at"]);
     assert!(!state.to_string().contains(lease));
     b.release(&grant).await.is(204);
-    assert_eq!(a.get("shape/42").await.body, json!({"key": "shape/42", "locked": false, "holders": [], "waiting": 0}));
+    assert_eq!(
+        a.get("shape/42").await.body,
+        json!({"key": "shape/42", "locked": false, "holders": [], "waiting": 0})
+    );
 }
 
 /// In the classic lock, a loser's GETSET overwrites the winner's value and drops its expiry.
@@ -36,7 +42,11 @@ pub async fn a_taken_key_refuses_and_changes_nothing(a: &Node, b: &Node) {
     for (query, has_ticket) in [("ttl=1h", false), ("wait=200ms", true)] {
         let refusal = b.post(&format!("taken?{query}")).await.fails(409, "locked", "taken");
         let holder = &refusal.body["holders"][0];
-        assert!(holder["owner"] == "first" && holder["fence"] == grant.fence() && holder["expires_at"] == grant.text("expires_at"));
+        assert!(
+            holder["owner"] == "first"
+                && holder["fence"] == grant.fence()
+                && holder["expires_at"] == grant.text("expires_at")
+        );
         assert_eq!((refusal.text("key"), refusal.body["ticket"].is_string()), ("taken", has_ticket));
         assert!(refusal.header("retry-after").parse::<u32>().unwrap() >= 1);
         assert!(!refusal.body.to_string().contains(grant.text("lease")));
@@ -51,7 +61,11 @@ pub async fn a_lost_reply_is_safe_to_repeat(a: &Node, b: &Node) {
     assert!(a.http.post(format!("{}/locks/{target}", proxy.url("http"))).send().await.is_err());
     let holder = b.get("lost").await.body["holders"][0].clone();
     let repeat = b.post(&format!("{target}&ttl=1h&owner=other")).await.is(200);
-    assert!(holder["fence"] == repeat.fence() && holder["expires_at"] == repeat.text("expires_at") && repeat.body["owner"].is_null());
+    assert!(
+        holder["fence"] == repeat.fence()
+            && holder["expires_at"] == repeat.text("expires_at")
+            && repeat.body["owner"].is_null()
+    );
     b.post(&format!("{target}&mode=shared")).await.fails(409, "lease_mismatch", "another mode");
     a.delete(&target).await.is(204);
     b.delete(&target).await.is(410);
@@ -162,7 +176,10 @@ pub async fn force_ends_the_holder_with_that_fence(a: &Node, b: &Node) {
 
 pub async fn keys_are_compared_byte_for_byte(a: &Node, b: &Node) {
     let longest = "k".repeat(512);
-    let keys = ["a", "A", "a/b", "a//b", "a/", "/a", "a/../b", "100%", "100%25", "a:queue", "{a}b", "a b", "a+b", "a?b#c", "订单", "\u{e9}", "e\u{301}", &longest];
+    let keys = [
+        "a", "A", "a/b", "a//b", "a/", "/a", "a/../b", "100%", "100%25", "a:queue", "{a}b", "a b", "a+b",
+        "a?b#c", "订单", "\u{e9}", "e\u{301}", &longest,
+    ];
     for key in keys {
         let grant = a.take(&utf8_percent_encode(key, NON_ALPHANUMERIC).to_string()).await;
         assert_eq!(grant.text("key"), key);

@@ -16,7 +16,11 @@ pub async fn readers_share_and_queue_behind_a_writer(a: &Node, b: &Node) {
     let early = [a.take("rw?mode=shared").await, b.take("rw?mode=shared").await];
     let writer = a.queue("rw", "").await;
     b.post("rw?mode=shared").await.is(409);
-    let late = [b.queue("rw", "mode=shared").await, a.queue("rw", "mode=shared").await, b.queue("rw", "mode=shared").await];
+    let late = [
+        b.queue("rw", "mode=shared").await,
+        a.queue("rw", "mode=shared").await,
+        b.queue("rw", "mode=shared").await,
+    ];
     for reader in &early {
         assert!(!writer.is_finished());
         b.release(reader).await.is(204);
@@ -63,13 +67,17 @@ pub async fn a_set_is_all_or_nothing(a: &Node, b: &Node) {
     b.release(&blocker).await.is(204);
 
     let grant = a.set(Method::POST, ask.clone()).await.is(201);
-    assert!(grant.body["keys"] == json!(keys) && grant.body["fences"]["set/b"].as_u64() > Some(blocker.fence()));
+    assert!(
+        grant.body["keys"] == json!(keys) && grant.body["fences"]["set/b"].as_u64() > Some(blocker.fence())
+    );
     assert_eq!(b.set(Method::POST, ask.clone()).await.is(200).body["fences"], grant.body["fences"]);
     assert_eq!(b.renew(&grant).await.is(200).body["fences"], grant.body["fences"]);
 
     b.delete(&format!("set/a?lease={LEASE}")).await.is(204);
     a.set(Method::POST, ask.clone()).await.fails(409, "lease_mismatch", "other keys");
-    a.set(Method::PATCH, json!({"keys": keys, "lease": LEASE, "ttl": "1h"})).await.fails(410, "not_held", "set/a");
+    a.set(Method::PATCH, json!({"keys": keys, "lease": LEASE, "ttl": "1h"}))
+        .await
+        .fails(410, "not_held", "set/a");
     assert!(b.get("set/b").await.body["holders"][0]["ttl_ms"].as_u64() <= Some(30_000));
     b.set(Method::DELETE, ask).await.is(410);
     assert_eq!(a.list("prefix=set/").await.concat(), [""; 0]);

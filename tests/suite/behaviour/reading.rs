@@ -24,7 +24,9 @@ pub async fn a_list_pages_through_a_prefix(a: &Node, b: &Node) {
 pub async fn a_stream_reports_every_change_in_order(a: &Node, b: &Node) {
     let mut events = b.events("prefix=watched/").await;
     a.take("unwatched").await;
-    for (taker, ender, ending) in [(a, b, "released"), (b, a, "released"), (a, a, "forced"), (a, b, "expired")] {
+    for (taker, ender, ending) in
+        [(a, b, "released"), (b, a, "released"), (a, a, "forced"), (a, b, "expired")]
+    {
         let ttl = if ending == "expired" { "100ms" } else { "30s" };
         let grant = taker.take(&format!("watched/x?ttl={ttl}&owner=a%0A%0Aevent:%20forged")).await;
         match ending {

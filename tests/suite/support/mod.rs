@@ -1,5 +1,6 @@
 //! Real processes for the tests: latchd, Redis in its three shapes, and a proxy that misbehaves.
 
+mod clock;
 mod node;
 mod process;
 mod proxy;
@@ -11,7 +12,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 pub use self::{
-    node::{Node, Reply, Stream, binary, latchd},
+    clock::FakeClock,
+    node::{Node, Reply, binary, latchd},
     process::{Process, free_port, is_alive, run},
     proxy::{Proxy, Traffic},
     redis::{Cluster, Redis, Sentinels},
@@ -54,5 +56,9 @@ pub fn assert_matches_file(path: &std::path::Path, actual: &str) {
     }
     let expected = std::fs::read_to_string(path).unwrap();
     let difference = expected.lines().zip(actual.lines()).enumerate().find(|(_, (old, new))| old != new);
-    assert!(expected == actual, "{} differs at {difference:?}; if that is right, run `make rewrite`", path.display());
+    assert!(
+        expected == actual,
+        "{} differs at {difference:?}; if that is right, run `make rewrite`",
+        path.display()
+    );
 }

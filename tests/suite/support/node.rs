@@ -60,8 +60,10 @@ impl Node {
     pub async fn launch(template: &mut Command) -> Self {
         let (port, mut command) = (free_port(), std::mem::replace(template, Command::new("")));
         let process = Process::spawn(command.env("LATCHD_LISTEN", format!("127.0.0.1:{port}")));
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
-        let mut node = Self { process, port, url: format!("http://127.0.0.1:{port}"), token: None, http, command };
+        let http =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
+        let mut node =
+            Self { process, port, url: format!("http://127.0.0.1:{port}"), token: None, http, command };
         node.listening().await;
         node
     }
@@ -94,7 +96,10 @@ impl Node {
 
     /// A `target` that does not start with `/` is a key, with its query.
     pub fn request(&self, method: Method, target: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}{}{target}", self.url, if target.starts_with('/') { "" } else { "/locks/" }));
+        let request = self.http.request(
+            method,
+            format!("{}{}{target}", self.url, if target.starts_with('/') { "" } else { "/locks/" }),
+        );
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
@@ -162,7 +167,14 @@ impl Node {
         let (mut pages, mut cursor) = (Vec::new(), Some(String::new()));
         while let Some(from) = cursor {
             let page = self.get(&format!("/locks?cursor={from}&{query}")).await.is(200).body;
-            pages.push(page["locks"].as_array().unwrap().iter().map(|lock| lock["key"].as_str().unwrap().into()).collect());
+            pages.push(
+                page["locks"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|lock| lock["key"].as_str().unwrap().into())
+                    .collect(),
+            );
             cursor = page["cursor"].as_str().map(Into::into);
         }
         pages
@@ -170,7 +182,8 @@ impl Node {
 
     pub async fn metric(&self, name: &str) -> f64 {
         let metrics = self.get("/metrics").await.is(200).body;
-        let value = metrics.as_str().unwrap().lines().find_map(|line| line.strip_prefix(&format!("latchd_{name} ")));
+        let value =
+            metrics.as_str().unwrap().lines().find_map(|line| line.strip_prefix(&format!("latchd_{name} ")));
         value.map_or(0.0, |value| value.parse().unwrap())
     }
 
@@ -188,7 +201,8 @@ impl Reply {
 
     pub async fn try_to(request: RequestBuilder) -> reqwest::Result<Self> {
         let response = request.send().await?;
-        let (status, headers, text) = (response.status().as_u16(), response.headers().clone(), response.text().await?);
+        let (status, headers, text) =
+            (response.status().as_u16(), response.headers().clone(), response.text().await?);
         Ok(Self { status, headers, body: serde_json::from_str(&text).unwrap_or(text.into()) })
     }
 
@@ -203,7 +217,11 @@ impl Reply {
     pub fn fails(self, status: u16, code: &str, words: &str) -> Self {
         let problem = self.is(status);
         assert_eq!(problem.header("content-type"), "application/problem+json");
-        assert!(problem.body["code"] == code && problem.text("detail").contains(words), "{words:?} in {}", problem.body);
+        assert!(
+            problem.body["code"] == code && problem.text("detail").contains(words),
+            "{words:?} in {}",
+            problem.body
+        );
         problem
     }
 

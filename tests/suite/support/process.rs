@@ -39,7 +39,9 @@ impl Process {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let append = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
         let child = command.stdin(input).stdout(append(&stdout)).stderr(append(&stderr)).spawn();
-        let child = child.unwrap_or_else(|error| panic!("cannot run {:?}, which `make setup` installs: {error}", command.get_program()));
+        let child = child.unwrap_or_else(|error| {
+            panic!("cannot run {:?}, which `make setup` installs: {error}", command.get_program())
+        });
         Self { child, stdout, stderr }
     }
 
@@ -71,7 +73,11 @@ impl Process {
     pub async fn ended(&mut self) -> Ended {
         until(async || !self.is_running()).await;
         let status = self.child.wait().unwrap();
-        Ended { status: status.code().unwrap_or_else(|| -status.signal().unwrap()), stdout: self.stdout(), stderr: self.stderr() }
+        Ended {
+            status: status.code().unwrap_or_else(|| -status.signal().unwrap()),
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
     }
 
     pub fn kill(&mut self) {
@@ -101,7 +107,10 @@ impl Ended {
 
     #[track_caller]
     pub fn fails(&self, status: i32, message: &str) {
-        assert!(self.status == status && self.stderr.contains(message), "expected {status} and {message:?}: {self:?}");
+        assert!(
+            self.status == status && self.stderr.contains(message),
+            "expected {status} and {message:?}: {self:?}"
+        );
     }
 }
 
@@ -119,5 +128,7 @@ pub fn is_alive(pid: &str) -> bool {
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let candidate = || 10_000 + ((std::process::id() * 1009 + NEXT.fetch_add(1, Relaxed)) % 20_000) as u16;
-    std::iter::repeat_with(candidate).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    std::iter::repeat_with(candidate)
+        .find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }

@@ -95,7 +95,12 @@ async fn relay(client: TcpStream, mut target: watch::Receiver<u16>, traffic: wat
     }
 }
 
-async fn pump(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, mut traffic: watch::Receiver<Traffic>, replies: bool) -> Option<()> {
+async fn pump(
+    mut from: OwnedReadHalf,
+    mut to: OwnedWriteHalf,
+    mut traffic: watch::Receiver<Traffic>,
+    replies: bool,
+) -> Option<()> {
     let mut buffer = vec![0; 1 << 16];
     loop {
         let limit = if let Traffic::IdleLimit(limit) = *traffic.borrow() { limit } else { 10 * PATIENCE };

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use redis::{AsyncConnectionConfig, FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
-use super::{Process, free_port, until};
+use super::{FakeClock, Process, free_port, until};
 
 pub struct Redis {
     pub process: Process,
@@ -22,15 +22,21 @@ impl Redis {
 
     /// With these lines of configuration. `TEST_REDIS` names another server, such as `valkey-server`.
     pub async fn with(config: &str) -> Self {
-        Self::launch(config, &[]).await
+        Self::launch(config, |_| {}).await
     }
 
-    async fn launch(config: &str, arguments: &[&str]) -> Self {
+    pub async fn on_clock(clock: &FakeClock) -> Self {
+        Self::launch("", |command| clock.install(command)).await
+    }
+
+    async fn launch(config: &str, adjust: impl FnOnce(&mut Command)) -> Self {
         let (port, folder) = (free_port(), TempDir::new().unwrap());
-        let base = format!("bind 127.0.0.1\nport {port}\nsave \"\"\nrepl-diskless-sync-delay 0\nenable-debug-command yes");
+        let base = format!(
+            "bind 127.0.0.1\nport {port}\nsave \"\"\nrepl-diskless-sync-delay 0\nenable-debug-command yes"
+        );
         std::fs::write(folder.path().join("redis.conf"), format!("{base}\n{config}\n")).unwrap();
         let mut command = Command::new(std::env::var("TEST_REDIS").unwrap_or("redis-server".into()));
-        command.current_dir(&folder).arg(folder.path().join("redis.conf")).args(arguments);
+        adjust(command.current_dir(&folder).arg(folder.path().join("redis.conf")));
         let redis = Self { process: Process::spawn(&mut command), port, folder, command };
         redis.answers().await;
         redis
@@ -38,7 +44,8 @@ impl Redis {
 
     /// A replica of whatever listens on `port`, once it is in step.
     pub async fn replica_of(port: u16) -> Self {
-        let replica = Self::with(&format!("replicaof 127.0.0.1 {port}")).await;
+        let replica = Self::start().await;
+ replica.exec(&format!("REPLICAOF 127.0.0.1 {port}")).await;
         until(async || replica.is_synced_replica().await).await;
         replica
     }
@@ -69,7 +76,8 @@ impl Redis {
     /// Words are split at spaces, so `""` stands for an empty one.
     pub async fn try_run<T: FromRedisValue>(&self, line: &str) -> RedisResult<T> {
         let config = AsyncConnectionConfig::new().set_response_timeout(Some(super::PATIENCE));
-        let mut connection = redis::Client::open(self.url())?.get_multiplexed_async_connection_with_config(&config).await?;
+        let mut connection =
+            redis::Client::open(self.url())?.get_multiplexed_async_connection_with_config(&config).await?;
         let words: Vec<_> = line.split(' ').map(|word| word.trim_matches('"')).collect();
         redis::cmd(words[0]).arg(&words[1..]).query_async(&mut connection).await
     }
@@ -87,7 +95,10 @@ impl Redis {
     }
 
     async fn answers(&self) {
-        until(async || self.try_run::<String>("PING").await.map_or_else(|error| error.code() == Some("NOAUTH"), |_| true)).await;
+        until(async || {
+            self.try_run::<String>("PING").await.map_or_else(|error| error.code() == Some("NOAUTH"), |_| true)
+        })
+        .await;
     }
 }
 
@@ -107,12 +118,24 @@ impl Sentinels {
             primary.port
         );
         servers.insert(0, primary);
-        let sentinels = join_all([(); 3].map(|()| Redis::launch(&config, &["--sentinel"]))).await;
+        let sentinels =
+            join_all([(); 3].map(|()| Redis::launch(&config, |command| _ = command.arg("--sentinel")))).await;
         let group = Self { servers, sentinels };
-        for sentinel in &group.sentinels {
-            until(async || sentinel.says("INFO sentinel", "slaves=2,sentinels=3").await).await;
-        }
+        group.whole().await;
         group
+    }
+
+    /// Waits until both replicas are in step with the primary that every Sentinel names.
+    pub async fn whole(&self) {
+        until(async || {
+            let primary = &self.servers[self.primary().await];
+            let view = format!("status=ok,address=127.0.0.1:{},slaves=2,sentinels=3", primary.port);
+            let agreed =
+                join_all(self.sentinels.iter().map(|sentinel| sentinel.says("INFO sentinel", &view))).await;
+            let replication: String = primary.try_run("INFO replication").await.unwrap_or_default();
+            !agreed.contains(&false) && replication.matches("state=online").count() == 2
+        })
+        .await;
     }
 
     pub fn url(&self) -> String {
@@ -127,7 +150,11 @@ impl Sentinels {
 
     pub async fn fail_over(&self) {
         let old = self.primary().await;
-        until(async || self.sentinels[0].try_run::<()>("SENTINEL FAILOVER main").await.is_ok() || self.primary().await != old).await;
+        until(async || {
+            self.sentinels[0].try_run::<()>("SENTINEL FAILOVER main").await.is_ok()
+                || self.primary().await != old
+        })
+        .await;
         until(async || self.primary().await != old).await;
     }
 }
@@ -141,7 +168,9 @@ impl Cluster {
     pub async fn start() -> Self {
         let bus_ports = [(); 6].map(|()| free_port());
         let config = |port| {
-            format!("cluster-enabled yes\ncluster-port {port}\ncluster-node-timeout 1500\ncluster-replica-validity-factor 0")
+            format!(
+                "cluster-enabled yes\ncluster-port {port}\ncluster-node-timeout 1500\ncluster-replica-validity-factor 0"
+            )
         };
         let servers = join_all(bus_ports.map(async |port| Redis::with(&config(port)).await)).await;
         for (shard, slots) in ["0 5460", "5461 10922", "10923 16383"].iter().enumerate() {
@@ -168,7 +197,10 @@ impl Cluster {
             let mut replicas = 0;
             for server in &self.servers {
                 let view: String = server.try_run("CLUSTER NODES").await.unwrap_or_default();
-                if view.matches("slave").count() != 3 || view.contains("fail") || !server.says("CLUSTER INFO", "state:ok").await {
+                if view.matches("slave").count() != 3
+                    || view.contains("fail")
+                    || !server.says("CLUSTER INFO", "state:ok").await
+                {
                     return false;
                 }
                 replicas += usize::from(server.is_synced_replica().await);
@@ -193,7 +225,8 @@ impl Cluster {
         let (source, target) = (&self.servers[from], &self.servers[to]);
         let hash: String = source.run("RANDOMKEY").await;
         let slot: u16 = source.run(&format!("CLUSTER KEYSLOT {hash}")).await;
-        let (source_id, target_id): (String, String) = (source.run("CLUSTER MYID").await, target.run("CLUSTER MYID").await);
+        let (source_id, target_id): (String, String) =
+            (source.run("CLUSTER MYID").await, target.run("CLUSTER MYID").await);
         target.exec(&format!("CLUSTER SETSLOT {slot} IMPORTING {source_id}")).await;
         source.exec(&format!("CLUSTER SETSLOT {slot} MIGRATING {target_id}")).await;
         source.exec(&format!("MIGRATE 127.0.0.1 {} {hash} 0 5000", target.port)).await;

@@ -17,7 +17,8 @@ pub fn certificates() -> Certificates {
     authority.distinguished_name.push(DnType::CommonName, "test authority");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
     let key = KeyPair::generate().unwrap();
-    let cert = CertificateParams::new(["127.0.0.1".to_string()]).unwrap().signed_by(&key, &authority).unwrap();
+    let cert =
+        CertificateParams::new(["127.0.0.1".to_string()]).unwrap().signed_by(&key, &authority).unwrap();
 
     let folder = TempDir::new().unwrap();
     let save = |name: &str, pem: String| {
@@ -25,5 +26,10 @@ pub fn certificates() -> Certificates {
         std::fs::write(&path, pem).unwrap();
         path.display().to_string()
     };
-    Certificates { ca: save("ca.pem", authority.pem()), cert: save("cert.pem", cert.pem()), key: save("key.pem", key.serialize_pem()), _folder: folder }
+    Certificates {
+        ca: save("ca.pem", authority.pem()),
+        cert: save("cert.pem", cert.pem()),
+        key: save("key.pem", key.serialize_pem()),
+        _folder: folder,
+    }
 }

@@ -1,0 +1,217 @@
+//! The server around the locks: shutdown, limits, protocols, metrics and logs.
+
+use std::process::Command;
+
+use futures_util::future::join_all;
+use nix::sys::signal::Signal;
+use reqwest::Method;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
+
+use crate::support::{LEASE, Node, PATIENCE, Reply, binary, latchd, nodes, run, tls, until};
+
+async fn connect(node: &Node, first_bytes: &str) -> TcpStream {
+    let mut socket = TcpStream::connect(("127.0.0.1", node.port)).await.unwrap();
+    socket.write_all(first_bytes.as_bytes()).await.unwrap();
+    socket
+}
+
+#[tokio::test]
+async fn sigterm_answers_waiters_ends_streams_and_keeps_leases() {
+    let folder = TempDir::new().unwrap();
+    let [mut node] = nodes(&format!("file:{}", folder.path().display())).await;
+    let (grant, mut events) = (node.take("k?ttl=1h").await, node.events("").await);
+    let waiters = [(); 100].map(|()| tokio::spawn(Reply::to(node.request(Method::POST, "k?wait=1m"))));
+    node.has_waiting("k", 100).await;
+    let _stalled = connect(&node, "POST /locks/x HTTP/1.1\r\n").await;
+    node.process.signal(Signal::SIGTERM);
+    for waiter in waiters {
+        assert!(waiter.await.unwrap().fails(503, "shutting_down", "another").body["ticket"].is_string());
+    }
+    assert!(events.next().await.is_none());
+    node.process.ended().await.ok();
+    node.restart().await;
+    assert_eq!(node.renew(&grant).await.is(200).fence(), grant.fence());
+}
+
+#[tokio::test]
+async fn each_limit_refuses_clearly_and_spares_holders() {
+    let limits = "--store memory --max-keys 2 --max-holders 2 --max-waiters 1 --max-leases 4 --max-streams 1 --max-body 100";
+    let node = Node::start(&limits.split(' ').collect::<Vec<_>>()).await;
+    node.set(Method::POST, json!({"keys": ["a", "b", "c"]})).await.fails(413, "too_large", "--max-keys");
+    Reply::to(node.request(Method::POST, "k").body(" ".repeat(101))).await.fails(
+        413,
+        "too_large",
+        "--max-body",
+    );
+    let mut chunked = connect(
+        &node,
+        &format!("POST /locks/k HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n65\r\n{:101}\r\n", ""),
+    )
+    .await;
+    let mut status_line = [0; 12];
+    chunked.read_exact(&mut status_line).await.unwrap();
+    assert_eq!(&status_line, b"HTTP/1.1 413");
+
+    let readers = [node.take("r?mode=shared").await, node.take("r?mode=shared").await];
+    node.post("r?mode=shared&wait=1m").await.fails(429, "limit_reached", "--max-holders");
+    let waiter = node.queue("r", "").await;
+    assert_eq!(
+        node.post("r?wait=1m").await.fails(429, "limit_reached", "--max-waiters").header("retry-after"),
+        "1"
+    );
+    node.set(Method::POST, json!({"keys": ["a", "b"], "lease": LEASE})).await.is(201);
+    node.post("c").await.fails(429, "limit_reached", "--max-leases");
+    node.post(&format!("a?lease={LEASE}")).await.is(200);
+    let stream = node.events("").await;
+    node.get("/events").await.fails(429, "limit_reached", "--max-streams");
+
+    for reader in &readers {
+        node.renew(reader).await.is(200);
+        node.release(reader).await.is(204);
+    }
+    waiter.await.unwrap().is(201);
+    node.take("c").await;
+    drop(stream);
+    until(async || node.request(Method::GET, "/events").send().await.unwrap().status() == 200).await;
+}
+
+#[tokio::test]
+async fn slow_clients_are_cut_off_but_long_waits_are_not() {
+    let node =
+        Node::start(&["--store", "memory", "--header-timeout", "500ms", "--body-timeout", "500ms"]).await;
+    let holder = node.take("k").await;
+    let waiter = node.queue("k", "").await;
+    for (start, reply) in [
+        ("", ""),
+        ("PRI * ", ""),
+        ("POST /locks/a HTTP/1.1\r\nho", ""),
+        ("POST /locks/a HTTP/1.1\r\ncontent-length: 9\r\n\r\nttl", "--body-timeout"),
+    ] {
+        let (mut socket, mut text) = (connect(&node, start).await, String::new());
+        timeout(PATIENCE, socket.read_to_string(&mut text)).await.unwrap().unwrap();
+        assert!(text.contains(reply), "{text}");
+    }
+    assert!(!node.is_locked("a").await);
+    node.release(&holder).await.is(204);
+    waiter.await.unwrap().is(201);
+}
+
+#[tokio::test]
+async fn with_no_descriptors_left_holders_still_renew_and_release() {
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", r#"ulimit -n 128; exec "$@""#, "sh"])
+        .arg(binary())
+        .args(["serve", "--store", "memory"]);
+    let mut node = Node::launch(&mut command).await;
+    node.http = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
+    let (holder, _blocker) = (node.take("mine").await, node.take("hot?ttl=1h").await);
+    let flood = join_all((0..300).map(|_| connect(&node, "POST /locks/hot?wait=1h HTTP/1.1\r\n\r\n"))).await;
+    node.post("new").await.fails(429, "limit_reached", "ulimit -n");
+    node.renew(&holder).await.is(200);
+    node.release(&holder).await.is(204);
+    drop(flood);
+    until(async || node.post("new").await.status == 201).await;
+}
+
+#[tokio::test]
+async fn a_stream_that_is_not_read_lags_and_holds_nobody_up() {
+    let node = Node::memory().await;
+    let mut events = node.events("").await;
+    let body = json!({"keys": (0..1000).map(|n| n.to_string()).collect::<Vec<_>>(), "lease": LEASE, "owner": "o".repeat(1000)});
+    for _ in 0..25 {
+        node.set(Method::POST, body.clone()).await.is(201);
+        node.set(Method::DELETE, json!({"keys": body["keys"], "lease": LEASE})).await.is(204);
+    }
+    while events.next().await.unwrap().0 != "lagged" {}
+    node.take("after").await;
+    assert_eq!(events.expect("acquired").await["key"], "after");
+}
+
+#[tokio::test]
+async fn https_and_http2_carry_a_thousand_waiters_on_one_connection() {
+    let files = tls::certificates();
+    let ca = reqwest::Certificate::from_pem(&std::fs::read(&files.ca).unwrap()).unwrap();
+    let mut secure = Node::launch(&mut latchd(&[
+        "serve",
+        "--store",
+        "memory",
+        "--tls-cert",
+        &files.cert,
+        "--tls-key",
+        &files.key,
+    ]))
+    .await;
+    secure.url = secure.url.replace("http:", "https:");
+    secure.http = reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build().unwrap();
+    let mut plain = Node::memory().await;
+    plain.http = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
+    for node in [&secure, &plain] {
+        assert_eq!(node.request(Method::POST, "k").send().await.unwrap().version(), reqwest::Version::HTTP_2);
+        let waiters =
+            [(); 1000].map(|()| tokio::spawn(Reply::try_to(node.request(Method::POST, "k?wait=1m"))));
+        node.has_waiting("k", 1000).await;
+        waiters.iter().for_each(tokio::task::JoinHandle::abort);
+        node.has_waiting("k", 0).await;
+    }
+    assert!(run(&mut secure.cli(&["status", "k", "--ca", &files.ca])).await.ok().contains("exclusive"));
+    run(&mut secure.cli(&["status", "k"])).await.fails(69, "certificate");
+}
+
+#[tokio::test]
+async fn metrics_and_logs_tell_what_happened_and_no_secret() {
+    let mut node = Node::start(&[
+        "--store",
+        "memory",
+        "--token",
+        "top-secret",
+        "--log-format",
+        "json",
+        "--log-level",
+        "debug",
+    ])
+    .await;
+    node.token = Some("top-secret");
+    node.take("private-key?ttl=100ms").await;
+    let grant = node.take(&format!("private-key?wait=30s&lease={LEASE}")).await;
+    node.post("private-key").await.is(409);
+    node.renew(&grant).await.is(200);
+    let _waiter = node.queue("private-key", "").await;
+    let force =
+        Reply::to(node.request(Method::DELETE, "private-key?force=true").header("x-request-id", "mine"))
+            .await;
+    assert_eq!(force.header("x-request-id"), "mine");
+    for (name, value) in [
+        (r#"requests_total{operation="acquire",outcome="locked"}"#, 1.0),
+        ("grants_total", 3.0),
+        ("expiries_total", 1.0),
+        ("forces_total", 1.0),
+        ("leases", 1.0),
+        ("waiters", 0.0),
+        ("store_up", 1.0),
+        ("hold_seconds_count", 2.0),
+    ] {
+        assert_eq!(node.metric(name).await, value, "{name}");
+    }
+    assert!(!node.get("/metrics").await.body.to_string().contains("private-key"));
+
+    let log = node.process.stderr();
+    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let forces: Vec<_> = lines.iter().filter(|line| line["message"] == "force").collect();
+    assert!(
+        forces.len() == 1 && forces[0]["token"] == "--token" && forces[0]["request_id"] == "mine",
+        "{forces:?}"
+    );
+    assert!(lines.iter().any(|line| line["request_id"] == grant.header("x-request-id")));
+    assert!(!log.contains(LEASE) && !log.contains("top-secret"));
+
+    let quiet = Node::memory().await;
+    quiet.release(&quiet.take("k").await).await.is(204);
+    assert_eq!(quiet.process.stderr().lines().count(), 1);
+}
