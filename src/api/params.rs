@@ -113,8 +113,8 @@ pub struct WithKeys<Params> {
     /// The keys. Duplicates merge.
     #[schema(value_type = Vec<String>, min_items = 1, example = json!(["accounts/1", "accounts/2"]))]
     pub keys: Vec<Key>,
-    /// The other parameters.
+    // A doc comment here would nest one `allOf` in another, which client generators do not follow.
     #[serde(flatten)]
     #[schema(inline)]
-    pub params: Params,
+    pub(crate) params: Params,
 }

@@ -89,6 +89,12 @@ enum LogFormat {
 impl Serve {
     pub fn run(self) -> Result<(), Exit> {
         self.start_log();
+        // A node whose lock engine has panicked must not go on answering.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            std::process::abort();
+        }));
         // The kernel's work on the sockets, and the store, need cores too.
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut runtime = match self.threads.map_or((cores / 2).min(4), usize::from) {

@@ -49,11 +49,6 @@ impl Draft {
         behind.fold(self.now, Micros::max)
     }
 
-    /// Whether this node's delegate reaches as far back as a waiter that came at `arrival`.
-    pub fn counts(&self, arrival: Micros) -> bool {
-        self.record.queue.iter().any(|delegate| delegate.node == self.node && delegate.line.last >= arrival)
-    }
-
     /// Publishes this node's waiters, and refreshes their deadline when that is free or due.
     pub fn delegate(&mut self, line: Option<LineSummary>) {
         let node = self.node;

@@ -89,11 +89,9 @@ impl Engine {
                 }
                 (_, Outcome::Final(request, _)) if request.counted => self.enqueue(request),
                 (_, Outcome::Final(request, _)) => again.push(request),
-                (Fate::Unknown(_), Outcome::Queued(id)) => {
-                    again.extend(self.unqueue(id).map(|mut waiter| {
-                        waiter.perhaps_counted_at = waiter.place.zip(Some(self.header.epoch));
-                        waiter
-                    }))
+                // It may have been counted, so it cannot be placed again; but its place may be wrong.
+                (Fate::Unknown(outage), Outcome::Queued(id)) => {
+                    self.fail_waiter(id, |ticket| Refusal::Unavailable(outage.clone(), ticket));
                 }
                 // Its place was worked out from a record that turned out to be old.
                 (_, Outcome::Queued(id)) => again.extend(self.unqueue(id)),

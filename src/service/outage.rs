@@ -6,7 +6,7 @@ use super::{
     batch::{Batch, Edit, Kind, Outcome, Ruling},
     engine::{Engine, TICK},
     land::Fate,
-    request::{Limit, Outage, Refusal, Request, Ticket},
+    request::{Limit, Outage, Refusal, Request, RequestId, Ticket},
     send::COMMIT_LIFE,
 };
 use crate::{
@@ -167,7 +167,7 @@ impl Engine {
         self.fail_unplanned(matches, &refusal);
     }
 
-    fn fail_waiter(&mut self, id: u64, refusal: impl Fn(Option<Ticket>) -> Refusal) {
+    pub fn fail_waiter(&mut self, id: RequestId, refusal: impl Fn(Option<Ticket>) -> Refusal) {
         if let Some(mut waiter) = self.dequeue(id) {
             waiter.answer(Err(refusal(waiter.place)));
         }

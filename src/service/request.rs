@@ -147,9 +147,6 @@ pub struct Request {
     pub place: Option<Ticket>,
     /// A commit has confirmed that place.
     pub counted: bool,
-    /// Its place in a commit of unknown outcome, and that commit's epoch. It gets the place back
-    /// unless the record proves that the commit was not made.
-    pub perhaps_counted_at: Option<(Ticket, u64)>,
     pub reply: Option<oneshot::Sender<Answer>>,
 }
 

@@ -39,10 +39,7 @@ impl Engine {
             edit.draft.next_arrival().max(local)
         };
         let last = edits.iter().map(behind).max().unwrap_or_default();
-        let plausible =
-            |&(place, epoch): &_| epoch != self.header.epoch || batch.edits[edits[0]].draft.counts(place);
-        let counted_at = request.perhaps_counted_at.filter(plausible).map(|(place, _)| place);
-        request.place = Some(match counted_at.or(acquire.ticket) {
+        request.place = Some(match acquire.ticket {
             Some(ticket) if matches!(step, Step::Standby | Step::Reserve) => ticket,
             ticket => ticket.map_or(last, |ticket| ticket.min(last)),
         });

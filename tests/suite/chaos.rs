@@ -34,7 +34,7 @@ enum Fault {
 
 enum Deployment {
     /// Each node has its own proxy.
-    Single(Redis, Vec<Proxy>),
+    Single(Box<Redis>, Vec<Proxy>),
     Sentinel(Sentinels),
     Cluster(Cluster),
 }
@@ -59,7 +59,7 @@ async fn single_redis() {
         PausePrimary,
         RestartNodesInTurn,
     ];
-    endure("single", Deployment::Single(redis, proxies), nodes, &faults).await;
+    endure("single", Deployment::Single(redis.into(), proxies), nodes, &faults).await;
 }
 
 #[tokio::test]
@@ -168,7 +168,7 @@ impl Deployment {
                 stale.exec("REPLICAOF NO ONE").await;
                 sleep(length / 2).await;
                 proxies.iter().for_each(|proxy| proxy.redirect(stale.port));
-                *redis = stale;
+                **redis = stale;
             }
             (Fault::FailOver, Self::Sentinel(sentinels)) => sentinels.fail_over().await,
             (Fault::FailOver, Self::Cluster(cluster)) => {

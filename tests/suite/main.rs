@@ -3,13 +3,17 @@
 mod access;
 mod behaviour;
 mod chaos;
+mod commands;
 mod file_store;
 mod history;
 mod input;
+mod recipes;
 mod recovery;
 mod redis_store;
 mod rules;
+mod run;
 mod server;
 mod simulation;
+mod spec;
 mod support;
 mod transcripts;

@@ -2,13 +2,13 @@
 
 use std::{
     fs::File,
-    os::unix::process::ExitStatusExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     process::{Child, Command, Stdio},
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::signal::{Signal, kill, killpg},
     unistd::Pid,
 };
 use tempfile::NamedTempFile;
@@ -38,7 +38,9 @@ impl Process {
     pub fn spawn_with_input(command: &mut Command, input: impl Into<Stdio>) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let append = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
-        let child = command.stdin(input).stdout(append(&stdout)).stderr(append(&stderr)).spawn();
+        // In a group of its own, so that a shell's children end with it.
+        let child =
+            command.process_group(0).stdin(input).stdout(append(&stdout)).stderr(append(&stderr)).spawn();
         let child = child.unwrap_or_else(|error| {
             panic!("cannot run {:?}, which `make setup` installs: {error}", command.get_program())
         });
@@ -81,7 +83,9 @@ impl Process {
     }
 
     pub fn kill(&mut self) {
-        self.child.kill().ok();
+        if self.is_running() {
+            killpg(self.pid(), Signal::SIGKILL).ok();
+        }
         self.child.wait().ok();
     }
 }

@@ -45,7 +45,7 @@ impl Redis {
     /// A replica of whatever listens on `port`, once it is in step.
     pub async fn replica_of(port: u16) -> Self {
         let replica = Self::start().await;
- replica.exec(&format!("REPLICAOF 127.0.0.1 {port}")).await;
+        replica.exec(&format!("REPLICAOF 127.0.0.1 {port}")).await;
         until(async || replica.is_synced_replica().await).await;
         replica
     }

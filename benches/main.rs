@@ -1,0 +1,50 @@
+//! The benchmark: `cargo bench -- [peers] [kinds] [interfaces] [growth] [soak] [WORD…]`.
+//!
+//! With no section it runs `peers` and `kinds`. Other words keep only the rows that have them.
+//! Everything runs on loopback, for a fixed time. docs/performance.md has the method.
+
+mod clients;
+mod growth;
+mod interfaces;
+mod kinds;
+mod load;
+mod peers;
+mod servers;
+#[path = "../tests/suite/support/mod.rs"]
+#[expect(dead_code, unused_imports, reason = "the benchmark needs only part of what the tests do")]
+mod support;
+mod wire;
+
+const SECTIONS: [&str; 5] = ["peers", "kinds", "interfaces", "growth", "soak"];
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [role, port] = &arguments[..]
+        && role == servers::BARE_AXUM
+    {
+        return servers::serve_bare_axum(port).await;
+    }
+    let descriptors = nix::sys::resource::Resource::RLIMIT_NOFILE;
+    let (_, most) = nix::sys::resource::getrlimit(descriptors).unwrap();
+    nix::sys::resource::setrlimit(descriptors, most, most).ok();
+
+    let named: Vec<_> =
+        SECTIONS.into_iter().filter(|section| arguments.iter().any(|given| given == section)).collect();
+    for section in if named.is_empty() { &SECTIONS[..2] } else { &named } {
+        match *section {
+            "peers" => peers::compare().await,
+            "kinds" => kinds::scale().await,
+            "interfaces" => interfaces::compare().await,
+            "growth" => growth::measure().await,
+            _ => growth::soak().await,
+        }
+    }
+}
+
+/// Whether the command line asks for the row with this name.
+fn wanted(name: &str) -> bool {
+    let mut words =
+        std::env::args().skip(1).filter(|word| word != "--bench" && !SECTIONS.contains(&word.as_str()));
+    words.all(|word| name.contains(&word))
+}

@@ -1,0 +1,245 @@
+//! `latchd run`, with real processes and a real pseudo-terminal.
+
+use std::{
+    fs::File,
+    io::Write,
+    process::Command,
+    time::{Duration, SystemTime},
+};
+
+use futures_util::future::join_all;
+use nix::sys::signal::Signal;
+
+use crate::support::{
+    Node, Process, Proxy, Redis, Traffic, binary, free_port, is_alive, latchd, nodes, run, until,
+};
+
+/// Starts a grandchild that ignores SIGTERM, and prints its process id. The child reports SIGTERM.
+const STUBBORN: &str =
+    r#"trap 'echo terminated' TERM; sh -c 'trap "" TERM; echo $$; exec sleep 120' & while :; do wait; done"#;
+
+async fn start_stubborn(command: &mut Command) -> (Process, String) {
+    let wrapper = Process::spawn(command.args(["-c", STUBBORN]));
+    wrapper.says("\n").await;
+    let grandchild = wrapper.stdout();
+    assert!(is_alive(&grandchild));
+    (wrapper, grandchild)
+}
+
+#[tokio::test]
+async fn the_child_gets_its_lock_and_input_and_gives_its_status() {
+    let node = Node::memory().await;
+    let script =
+        r#"cat; echo "$LATCHD_KEY"; "$0" status a --json | grep -c "$LATCHD_FENCE"; "$0" renew a; exit 7"#;
+    let (input, mut feed) = std::io::pipe().unwrap();
+    let mut wrapper =
+        Process::spawn_with_input(node.cli(&["run", "a", "--", "sh", "-ec", script]).arg(binary()), input);
+    feed.write_all(b"typed\n").unwrap();
+    drop(feed);
+    let ended = wrapper.ended().await;
+    assert_eq!((ended.status, &*ended.stdout, &*ended.stderr), (7, "typed\na\n1\n", ""));
+
+    assert_eq!(run(&mut node.cli(&["run", "a", "b", "-c", r#"echo "$LATCHD_KEY""#])).await.ok(), "a\nb\n");
+    assert_eq!(run(&mut node.cli(&["run", "a", "-c", "kill -9 $$"])).await.status, 137);
+    run(&mut node.cli(&["run", "a", "--min-hold", "1h", "--", "/no/such/program"]))
+        .await
+        .fails(127, "cannot run");
+    run(&mut node.cli(&["run", "a", "--", "/dev/null"])).await.fails(126, "cannot run");
+    assert!(node.list("").await.concat().is_empty());
+}
+
+#[tokio::test]
+async fn each_failure_has_its_status_and_runs_nothing() {
+    let (node, guarded) = tokio::join!(Node::memory(), Node::start(&["--store", "memory", "--token", "t"]));
+    node.take("k?mode=shared").await;
+    let nowhere = format!("127.0.0.1:{}", free_port());
+    let cases = [
+        (vec!["-n"], 75, ""),
+        (vec!["-w", "0.3"], 75, ""),
+        (vec!["-xn", "-E", "3"], 3, ""),
+        (vec!["--min-hold", "1m"], 75, ""),
+        (vec!["-n", "--json"], 75, r#""code":"locked""#),
+        (vec!["--url", &nowhere], 69, "latchd serve"),
+        (vec!["--url", &guarded.url], 77, "LATCHD_TOKEN"),
+        (vec!["--ttl", "0"], 64, "100ms"),
+        (vec!["-w", "soon"], 64, "unit"),
+        (vec!["--limit", "2", "-x"], 64, "cannot be used with"),
+    ];
+    let attempt = async |(flags, status, message): (Vec<&str>, i32, &str)| {
+        let ended = run(node.cli(&["run", "k", "-c", "echo ran"]).args(flags)).await;
+        ended.fails(status, message);
+        assert!(ended.stdout.is_empty() && ended.stderr.is_empty() == message.is_empty(), "{ended:?}");
+    };
+    join_all(cases.map(attempt)).await;
+    run(&mut node.cli(&["run", "k", "echo"])).await.fails(64, "after `--`");
+    assert_eq!(run(&mut node.cli(&["run", "-sn", "k", "--", "echo", "ran"])).await.ok(), "ran\n");
+}
+
+#[tokio::test]
+async fn signals_leave_the_queue_or_are_forwarded() {
+    let node = Node::memory().await;
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT] {
+        let script = format!(
+            r#"trap '"$0" status k; exit 9' {}; echo ready; while :; do sleep 0.02; done"#,
+            signal as i32
+        );
+        let mut holder = Process::spawn(node.cli(&["run", "k", "--", "sh", "-c", &script]).arg(binary()));
+        holder.says("ready").await;
+        let mut waiter = Process::spawn(&mut node.cli(&["run", "k", "--", "true"]));
+        node.has_waiting("k", 1).await;
+        waiter.signal(signal);
+        assert_eq!(waiter.ended().await.status, 128 + signal as i32);
+        node.has_waiting("k", 0).await;
+
+        holder.signal(signal);
+        let ended = holder.ended().await;
+        assert!(ended.status == 9 && ended.stdout.contains("exclusive"), "released too early: {ended:?}");
+        assert!(!node.is_locked("k").await);
+    }
+}
+
+#[tokio::test]
+async fn a_force_ends_the_whole_group() {
+    let node = Node::memory().await;
+    let (mut wrapper, grandchild) = start_stubborn(&mut node.cli(&["run", "k", "--ttl", "1h"])).await;
+    node.delete("k?force=true").await.is(204);
+    let ended = wrapper.ended().await;
+    ended.fails(76, "was lost");
+    assert!(ended.stdout.contains("terminated") && !is_alive(&grandchild));
+}
+
+#[tokio::test]
+async fn the_group_is_dead_before_the_next_holder_starts() {
+    let node = Node::memory().await;
+    let mishap = async |key: &str| {
+        let link = Proxy::to(node.port).await;
+        let (mut wrapper, grandchild) =
+            start_stubborn(&mut node.cli(&["run", key, "--ttl", "4", "--url", &link.url("http")])).await;
+        let successor = node.queue(key, "").await;
+        match key {
+            "silent-network" => link.set(Traffic::Held),
+            "wrapper-killed" => wrapper.signal(Signal::SIGKILL),
+            _ => wrapper.signal(Signal::SIGSTOP),
+        }
+        successor.await.unwrap().is(201);
+        assert!(!is_alive(&grandchild), "{key}");
+        assert_eq!(wrapper.stdout().matches("terminated").count(), 1, "{key}");
+        if key != "wrapper-killed" {
+            wrapper.signal(Signal::SIGCONT);
+            wrapper.ended().await.fails(76, "was lost");
+        }
+    };
+    join_all(["silent-network", "wrapper-killed", "wrapper-stopped"].map(mishap)).await;
+}
+
+#[tokio::test]
+async fn what_the_child_leaves_behind_is_ended_before_the_release() {
+    let node = Node::memory().await;
+    assert!(!is_alive(&run(&mut node.cli(&["run", "k", "-c", "sleep 120 & echo $!"])).await.ok()));
+}
+
+#[tokio::test]
+async fn a_node_that_fails_or_restarts_costs_neither_the_lock_nor_the_place() {
+    let redis = Redis::start().await;
+    let [mut a, b] = nodes(&redis.url()).await;
+    let link = Proxy::to(a.port).await;
+    let urls = format!("{}, {}", link.url("http"), b.url);
+    let (wrapper, grandchild) =
+        start_stubborn(&mut latchd(&["run", "k", "--ttl", "4", "--url", &urls])).await;
+    let first_term = b.get("k").await.body["holders"][0]["expires_at"]
+        .as_str()
+        .map(humantime::parse_rfc3339)
+        .unwrap()
+        .unwrap();
+    let mut waiter = Process::spawn(&mut a.cli(&["run", "k", "--", "true"]));
+    b.has_waiting("k", 1).await;
+    link.set(Traffic::Held);
+    until(async || SystemTime::now() > first_term).await;
+    let later = b.queue("k", "").await;
+    a.process.signal(Signal::SIGTERM);
+    a.process.ended().await.ok();
+    a.restart().await;
+    b.has_waiting("k", 2).await;
+    assert!(is_alive(&grandchild) && !wrapper.stdout().contains("terminated"));
+
+    b.delete("k?force=true").await.is(204);
+    later.await.unwrap().is(201);
+    waiter.ended().await.ok();
+}
+
+#[tokio::test]
+async fn a_long_wait_keeps_its_place_through_a_proxy_with_an_idle_limit() {
+    let node = Node::memory().await;
+    let proxy = Proxy::to(node.port).await;
+    proxy.set(Traffic::IdleLimit(Duration::from_secs(2)));
+    node.take("k?ttl=5.5s").await;
+    let mut early =
+        Process::spawn(&mut node.cli(&["run", "k", "--url", &proxy.url("http"), "-c", "echo $LATCHD_FENCE"]));
+    node.has_waiting("k", 1).await;
+    let late = node.take("k?wait=30s").await;
+    assert!(early.ended().await.ok().trim().parse::<u64>().unwrap() < late.fence());
+    assert_eq!(node.metric("grants_total").await, 3.0);
+}
+
+#[tokio::test]
+async fn fail_open_runs_without_the_store_and_says_so() {
+    let node =
+        Node::launch(&mut latchd(&["serve", "--store", &format!("redis://127.0.0.1:{}", free_port())])).await;
+    let ended = run(&mut node.cli(&["run", "k", "--fail-open", "-c", r#"echo "[$LATCHD_FENCE]""#])).await;
+    assert!(ended.stderr.contains("without the lock") && ended.ok() == "[]\n");
+    run(&mut node.cli(&["run", "k", "--", "true"])).await.fails(69, "cannot reach Redis");
+}
+
+/// An interactive shell on a pseudo-terminal, which `script` provides.
+struct Terminal {
+    session: Process,
+    keyboard: File,
+}
+
+impl Terminal {
+    fn open(node: &Node) -> Self {
+        let (input, keyboard) = std::io::pipe().unwrap();
+        let mut command = Command::new("script");
+        command
+            .args(["-qfc", "bash --norc --noediting -i", "/dev/null"])
+            .env("SHELL", "/bin/sh")
+            .env("HISTFILE", "/dev/null");
+        let session =
+            Process::spawn_with_input(command.env("LATCHD_URL", &node.url).env("L", binary()), input);
+        Self { session, keyboard: std::os::fd::OwnedFd::from(keyboard).into() }
+    }
+
+    /// Types `keys`, and waits until `answer` appears after them.
+    async fn enter(&mut self, keys: &str, answer: &str) {
+        let before = self.session.stdout().len();
+        self.keyboard.write_all(keys.as_bytes()).unwrap();
+        until(async || self.session.stdout()[before..].contains(answer)).await;
+    }
+}
+
+#[tokio::test]
+async fn on_a_terminal_it_shows_the_wait_and_passes_on_input_ctrl_z_and_ctrl_c() {
+    let node = Node::memory().await;
+    let holder = node.take("k?owner=deploy-bot%1B[2J").await;
+    let mut terminal = Terminal::open(&node);
+    let echo = r#"-c 'echo "ready $((1+1))"; while read line; do echo "got $line"; done'"#;
+    terminal.enter(&format!("$L run k {echo}\n"), r#"waiting 1s for "k", held by deploy-bot\u{1b}[2J"#).await;
+    node.release(&holder).await.is(204);
+    terminal.session.says("ready 2").await;
+    terminal.enter("one\n", "got one").await;
+    terminal.enter("\x1a", "Stopped").await;
+    terminal.enter("echo shell $((2+2))\n", "shell 4").await;
+    assert!(node.is_locked("k").await);
+    terminal.enter("fg\n", "run k").await;
+    terminal.enter("two\n", "got two").await;
+    terminal.enter("\x03", "^C").await;
+    node.frees("k").await;
+    terminal.enter("echo status $?\n", "status 130").await;
+
+    // In a pipeline the command gets the terminal when it asks for it.
+    terminal.enter(&format!("$L run k {echo} | cat\n"), "ready 2").await;
+    terminal.enter("three\n", "got three").await;
+    terminal.enter("\x04", "").await;
+    node.frees("k").await;
+    terminal.enter("$L run k -- /no/such/program; echo status $?\n", "status 127").await;
+}
