@@ -138,7 +138,7 @@ impl Serve {
             ))
         })?;
         let partitions = location.open(&self.redis).await.map_err(Exit::failure)?;
-        let service = Service::start(partitions, uuid::Uuid::new_v4().as_u64_pair().1, self.service_limits);
+        let service = Service::start(partitions, rand::random(), self.service_limits);
         // An embedded store is ready in a moment, and the first request should find it so.
         while !matches!(location, Location::Redis(_))
             && matches!(service.readiness().obstacle, Some(service::Obstacle::StoreBusy))

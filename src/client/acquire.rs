@@ -84,7 +84,7 @@ impl Client {
     ) -> Result<Held, Error> {
         let keys = keys.into_iter().map(|key| key.as_ref().parse()).collect::<Result<Vec<Key>, Invalid>>()?;
         let Options { ttl, wait, owner, mode, limit, min_hold, fail_open, lease: given } = options;
-        let lease = given.clone().unwrap_or_else(|| uuid::Uuid::new_v4().into());
+        let lease = given.clone().unwrap_or_else(|| Lease::from_random(rand::random()));
         let (ttl, min_hold, fail_open) = (ttl.map(Span), min_hold.map(Span), fail_open.then_some(true));
         let mut params = AcquireParams {
             ttl,

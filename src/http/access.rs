@@ -85,7 +85,9 @@ fn is_loopback(host: &str) -> bool {
         Some((name, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => name,
         _ => host,
     };
-    let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
-    address.is_ok_and(|address| address.to_canonical().is_loopback())
-        || name.trim_end_matches('.').eq_ignore_ascii_case("localhost")
+    name.trim_end_matches('.').eq_ignore_ascii_case("localhost")
+        || name
+            .trim_matches(['[', ']'])
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.to_canonical().is_loopback())
 }

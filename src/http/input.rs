@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{
     body::{Body, Bytes, HttpBody},
     extract::{FromRequest, Request},
-    http::{HeaderValue, Uri},
+    http::{HeaderValue, Uri, request::Parts},
 };
 use foldhash::{HashSet, HashSetExt};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     App,
+    front::REQUEST_ID,
     params::Params,
     problem::Failure,
     tokens::{Role, Token},
@@ -39,16 +40,7 @@ impl FromRequest<Arc<App>> for Input {
     type Rejection = Failure;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
-        let (mut head, body) = request.into_parts();
-        let caller = app.access.authenticate(&head.headers)?;
-        let body = if body.is_end_stream() { Bytes::new() } else { Box::pin(read(body, app)).await? };
-        Ok(Self {
-            app: app.clone(),
-            caller,
-            request_id: head.headers.remove("x-request-id"),
-            uri: head.uri,
-            body,
-        })
+        Self::read(request, app).await
     }
 }
 
@@ -59,6 +51,19 @@ impl From<Invalid> for Failure {
 }
 
 impl Input {
+    /// No body is read for a caller that is not known.
+    pub async fn read(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
+        let (Parts { uri, headers, .. }, body) = request.into_parts();
+        let (caller, request_id) = (app.access.authenticate(&headers)?, headers.get(REQUEST_ID).cloned());
+        let body = if body.is_end_stream() { Bytes::new() } else { Box::pin(read_body(body, app)).await? };
+        Ok(Self { app: app.clone(), caller, request_id, uri, body })
+    }
+
+    /// Lets go of the request's bytes, so that its connection can use the buffer again while it waits.
+    pub fn into_app(self) -> Arc<App> {
+        self.app
+    }
+
     pub fn params<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         Ok(self.gather()?.parse()?)
     }
@@ -94,7 +99,7 @@ impl Input {
     }
 }
 
-async fn read(body: Body, app: &App) -> Result<Bytes, Failure> {
+async fn read_body(body: Body, app: &App) -> Result<Bytes, Failure> {
     let most = app.limits.max_body;
     let too_large = || {
         Failure::new(Code::TooLarge, format!("the body is over the {most} bytes that `--max-body` allows"))

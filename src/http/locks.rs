@@ -4,10 +4,12 @@ use std::time::{Duration, SystemTime};
 
 use axum::{
     http::{HeaderValue, StatusCode, header},
-    response::Response,
+    response::{IntoResponse, Response},
 };
 
 use super::{
+    App,
+    front::{REQUEST_ID, new_request_id},
     input::Input,
     openapi::{AcquireErrors, CommonErrors, KeyPath, NotHeld},
     problem::Failure,
@@ -36,8 +38,8 @@ const MAX_WAIT: Micros = 3600 * SECOND;
     ),
 )]
 pub async fn acquire_lock(input: Input) -> Result<Response, Failure> {
-    let key = input.key(Role::Lock)?;
-    let taken = acquire(&input, [key.clone()].into(), input.params()?).await?;
+    let (key, params) = (input.key(Role::Lock)?, input.params()?);
+    let taken = acquire(&input.into_app(), [key.clone()].into(), params).await?;
     let fence = taken.grant.as_ref().map(|grant| grant.holders[0].1.fence.get());
     let mut path = String::with_capacity(key.len() + 64);
     api::push_lock_path(&mut path, &key);
@@ -66,7 +68,7 @@ pub async fn renew_lock(input: Input) -> Result<Response, Failure> {
     delete, path = "/locks/{key}", tag = "locks", params(KeyPath, ReleaseParams),
     responses((status = 204, description = "Released"), NotHeld, CommonErrors),
 )]
-pub async fn release_lock(input: Input) -> Result<StatusCode, Failure> {
+pub async fn release_lock(input: Input) -> Result<Response, Failure> {
     let (key, params) = (input.key(Role::Lock)?, input.params()?);
     release(input, [key].into(), params).await
 }
@@ -96,8 +98,8 @@ impl Taken {
     }
 }
 
-pub async fn acquire(input: &Input, keys: Keys, params: AcquireParams) -> Result<Taken, Failure> {
-    let service = &input.app.service;
+pub async fn acquire(app: &App, keys: Keys, params: AcquireParams) -> Result<Taken, Failure> {
+    let service = &app.service;
     let fail_open = params.fail_open == Some(true);
     let request = check(params, service.limits().max_holders)?;
     let (waits, fallback) = (request.wait > 0, fail_open.then(|| request.claim.clone()));
@@ -106,7 +108,7 @@ pub async fn acquire(input: &Input, keys: Keys, params: AcquireParams) -> Result
         (Err(Refusal::Unavailable(outage, _)), Some(Claim { lease, owner, mode, ttl, .. }))
             if outage.unreachable =>
         {
-            input.app.metrics.degraded_grants.inc();
+            app.metrics.degraded_grants.inc();
             let expires_at = Timestamp(SystemTime::now() + Duration::from_micros(ttl.micros()));
             let ttl_ms = ttl.micros() / MILLISECOND;
             Ok(Taken {
@@ -126,7 +128,7 @@ pub async fn renew(input: &Input, keys: Keys, params: RenewParams) -> Result<Gra
     Ok(input.app.service.renew(keys, params.lease, ttl(params.ttl)?).await?)
 }
 
-pub async fn release(input: Input, keys: Keys, params: ReleaseParams) -> Result<StatusCode, Failure> {
+pub async fn release(input: Input, keys: Keys, params: ReleaseParams) -> Result<Response, Failure> {
     let ReleaseParams { lease, min_hold, force: forced, fence } = params;
     if min_hold.is_some_and(|Span(hold)| !hold.is_zero()) {
         return Err(Failure::invalid(
@@ -134,8 +136,10 @@ pub async fn release(input: Input, keys: Keys, params: ReleaseParams) -> Result<
         ));
     }
     match (lease, forced == Some(true), fence) {
-        (Some(lease), false, None) => input.app.service.release(keys, lease, min_hold.is_some()).await?,
-        (None, true, fence) => Box::pin(force(input, keys, fence)).await?,
+        (Some(lease), false, None) => {
+            input.into_app().service.release(keys, lease, min_hold.is_some()).await?
+        }
+        (None, true, fence) => return Box::pin(force(input, keys, fence)).await,
         (Some(_), true, _) => {
             return Err(Failure::invalid(
                 "`force` ends other people's leases, and `lease` your own; give one of them",
@@ -148,10 +152,10 @@ pub async fn release(input: Input, keys: Keys, params: ReleaseParams) -> Result<
             return Err(Failure::invalid("`lease` is missing; give the one from the grant, or `force=true`"));
         }
     }
-    Ok(StatusCode::NO_CONTENT)
+    Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-async fn force(input: Input, keys: Keys, fence: Option<u64>) -> Result<(), Failure> {
+async fn force(input: Input, keys: Keys, fence: Option<u64>) -> Result<Response, Failure> {
     input.caller.allow(Role::Admin, &keys)?;
     if fence.is_some() && keys.len() > 1 {
         return Err(Failure::invalid("a `fence` belongs to one key; force the keys one by one"));
@@ -161,11 +165,11 @@ async fn force(input: Input, keys: Keys, fence: Option<u64>) -> Result<(), Failu
     let forcing = tokio::spawn(async move {
         let outcome = input.app.service.force(keys.clone(), target).await.map_err(Failure::from);
         let result = outcome.as_ref().map_or_else(|failure| failure.0.code.into(), |()| "done");
-        let request_id = input.request_id.as_ref().and_then(|id| id.to_str().ok());
-        tracing::warn!(token = input.caller.name, keys = ?keys, fence, result, request_id, "force");
-        outcome
+        let id = input.request_id.unwrap_or_else(new_request_id);
+        tracing::warn!(token = input.caller.name, keys = ?keys, fence, result, request_id = id.to_str().ok(), "force");
+        ([(REQUEST_ID, id)], outcome.map(|()| StatusCode::NO_CONTENT)).into_response()
     });
-    forcing.await.unwrap_or_else(|_| Err(Refusal::ShuttingDown(None).into()))
+    forcing.await.map_err(|_| Refusal::ShuttingDown(None).into())
 }
 
 fn check(params: AcquireParams, max_holders: u32) -> Result<Acquire, Invalid> {
@@ -193,7 +197,7 @@ fn check(params: AcquireParams, max_holders: u32) -> Result<Acquire, Invalid> {
     let ticket =
         ticket.transpose().map_err(|_| Invalid("`ticket` must be one from a 409 or a 503".into()))?;
     let (named, ttl) = (params.lease.is_some(), ttl(params.ttl)?.unwrap_or(Ttl::DEFAULT));
-    let lease = params.lease.unwrap_or_else(|| Lease::from(uuid::Uuid::new_v4()));
+    let lease = params.lease.unwrap_or_else(|| Lease::from_random(rand::random()));
     let claim = Claim { lease, owner: params.owner, mode, limit: params.limit, ttl, min_hold };
     Ok(Acquire { claim, named, wait, ticket })
 }

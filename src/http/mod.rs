@@ -7,6 +7,7 @@ mod events;
 mod front;
 mod input;
 mod locks;
+mod metrics;
 mod openapi;
 pub mod params;
 mod probes;
@@ -23,7 +24,7 @@ use axum::{Router, routing::any};
 use tokio::sync::Semaphore;
 
 pub use self::{access::Access, openapi::document, server::serve, tokens::Tokens};
-use self::{front::RequestMetrics, problem::Failure};
+use self::{metrics::Metrics, problem::Failure};
 use crate::{
     api::{Code, Span},
     service::Service,
@@ -62,7 +63,7 @@ pub struct App {
     service: Service,
     access: Access,
     limits: Limits,
-    metrics: RequestMetrics,
+    metrics: Metrics,
     /// One permit for each byte of the large bodies that are being read.
     body_bytes: Semaphore,
 }
@@ -71,7 +72,7 @@ impl App {
     /// The HTTP side of `service`.
     pub fn new(service: Service, access: Access, limits: Limits) -> Arc<Self> {
         let body_bytes = Semaphore::new(32 * limits.max_body.max(1 << 20) as usize);
-        Arc::new(Self { metrics: RequestMetrics::new(&service), service, access, limits, body_bytes })
+        Arc::new(Self { metrics: Metrics::new(&service), service, access, limits, body_bytes })
     }
 
     /// Who may do what.

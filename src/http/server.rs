@@ -3,11 +3,13 @@
 //! `axum::serve` is not used: it sets no `TCP_NODELAY`, no time limits and no shutdown deadline.
 
 use std::{
+    future::poll_fn,
     pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    task::Poll,
     time::Duration,
 };
 
@@ -38,7 +40,7 @@ const CROWDED_HEADER_TIMEOUT: Duration = Duration::from_millis(500);
 /// How the connections of one class are served.
 struct Lane {
     http: Builder<TokioExecutor>,
-    front: Front,
+    front: Arc<Front>,
     tls: Option<TlsAcceptor>,
     header_timeout: Duration,
     crowded: bool,
@@ -51,7 +53,7 @@ pub async fn serve(
     app: Arc<App>,
     shutdown: impl Future<Output = ()>,
 ) {
-    let front = Front::new(app.clone());
+    let front = Arc::new(Front::new(app.clone()));
     let lane = |crowded| Arc::new(Lane::new(&app, front.clone(), tls.clone(), crowded));
     let (roomy_lane, crowded_lane) = (lane(false), lane(true));
     let kept_back = app.limits.max_connections.div_ceil(10);
@@ -96,7 +98,7 @@ pub async fn serve(
 }
 
 impl Lane {
-    fn new(app: &App, front: Front, tls: Option<TlsAcceptor>, crowded: bool) -> Self {
+    fn new(app: &App, front: Arc<Front>, tls: Option<TlsAcceptor>, crowded: bool) -> Self {
         let header_timeout = if crowded { CROWDED_HEADER_TIMEOUT } else { app.limits.header_timeout };
         let mut http = Builder::new(TokioExecutor::new());
         http.http1()
@@ -117,13 +119,11 @@ impl Lane {
         stream.set_nodelay(true).ok();
         let spoke = AtomicBool::new(false);
         // hyper's own time limit covers neither the TLS handshake nor the choice of HTTP version.
-        let mut cut_off = pin!(async {
-            sleep(self.header_timeout).await;
-            match (spoke.load(Relaxed), self.crowded) {
-                (false, _) => {}
-                (true, true) => sleep(CROWDED_LIFE).await,
-                (true, false) => std::future::pending().await,
-            }
+        let (mut silence, mut life) = (pin!(sleep(self.header_timeout)), pin!(sleep(CROWDED_LIFE)));
+        let cut_off = poll_fn(|context| match spoke.load(Relaxed) {
+            false => silence.as_mut().poll(context),
+            true if self.crowded => life.as_mut().poll(context),
+            true => Poll::Pending,
         });
         let converse = async {
             match &self.tls {
@@ -137,7 +137,7 @@ impl Lane {
         tokio::select! {
             biased;
             _ = converse => {}
-            () = &mut cut_off => {}
+            () = cut_off => {}
         }
     }
 
@@ -147,7 +147,7 @@ impl Lane {
     {
         let service = hyper::service::service_fn(|request| {
             spoke.store(true, Relaxed);
-            self.front.answer(request, self.crowded)
+            self.front.clone().answer(request, self.crowded)
         });
         watcher.watch(self.http.serve_connection(TokioIo::new(WithProblems::new(stream)), service)).await.ok()
     }

@@ -38,7 +38,7 @@ const MAX_LOCATION_KEY_BYTES: usize = 500;
 )]
 pub async fn acquire_set(input: Input) -> Result<Response, Failure> {
     let (keys, params) = input.keys_and_params(Role::Lock)?;
-    let taken = locks::acquire(&input, keys.clone(), params).await?;
+    let taken = locks::acquire(&input.into_app(), keys.clone(), params).await?;
     let fences =
         taken.grant.as_ref().map_or_else(|| keys.iter().map(|key| (key.clone(), None)).collect(), fences);
     let mut path = String::from("/locks?");
@@ -76,7 +76,7 @@ pub async fn renew_set(input: Input) -> Result<Response, Failure> {
         example = json!({"keys": ["accounts/1", "accounts/2"], "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3"})),
     responses((status = 204, description = "Released"), NotHeld, CommonErrors),
 )]
-pub async fn release_set(input: Input) -> Result<StatusCode, Failure> {
+pub async fn release_set(input: Input) -> Result<Response, Failure> {
     let (keys, params) = input.keys_and_params(Role::Lock)?;
     locks::release(input, keys, params).await
 }

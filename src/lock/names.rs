@@ -111,8 +111,10 @@ impl std::borrow::Borrow<str> for Key {
     }
 }
 
-impl From<uuid::Uuid> for Lease {
-    fn from(id: uuid::Uuid) -> Self {
+impl Lease {
+    /// A version 4 UUID, from bytes that nobody can guess.
+    pub fn from_random(bytes: [u8; 16]) -> Self {
+        let id = uuid::Builder::from_random_bytes(bytes).into_uuid();
         Self((&*id.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())).into())
     }
 }

@@ -137,7 +137,7 @@ impl Service {
             Ok((partition, keys)) => {
                 self.call(partition, keys, Op::Acquire(acquire, Step::Whole)).await?.into_grant()
             }
-            Err(parts) => self.acquire_spanning(parts, acquire).await?,
+            Err(parts) => Box::pin(self.acquire_spanning(parts, acquire)).await?,
         };
         self.node.metrics.wait_time.observe(grant.waited as f64 / 1e6);
         Ok(grant)

@@ -133,7 +133,7 @@ fn default_folder() -> Result<PathBuf, String> {
 
 /// A random id for a store or an epoch: never 0, and small enough for Lua to keep exact.
 fn random_id() -> u64 {
-    fastrand::u64(1..1 << 48)
+    rand::random_range(1..1 << 48)
 }
 
 /// The clock of the embedded stores.

@@ -88,12 +88,19 @@ impl Log {
         if append.entries.is_empty() && !append.starts_rewrite && !append.ends_rewrite {
             return Ok(());
         }
-        self.write(append).map_err(|fault| {
-            let folder = self.folder.display();
-            format!(
-                "the store in {folder} {fault}; see that the disk has room and works, then restart latchd"
-            )
-        })
+        self.write(append).map_err(|fault| self.explain(&fault))
+    }
+
+    /// Notes how far the log reaches. Replies need not wait for this.
+    pub fn mark(&self) -> Result<(), String> {
+        self.write_marker().map_err(|fault| self.explain(&fault))
+    }
+
+    fn explain(&self, fault: &Fault) -> String {
+        format!(
+            "the store in {} {fault}; see that the disk has room and works, then restart latchd",
+            self.folder.display()
+        )
     }
 
     fn load(folder: &Path) -> Result<(Self, Table, usize), Fault> {
@@ -142,6 +149,7 @@ impl Log {
         }
         // Saves a new store's id, and shows now rather than later whether the disk takes writes.
         log.write(&Append { last_stamp: table.header.last_stamp, ..Append::default() })?;
+        log.write_marker()?;
         log.marker.sync_all()?;
         File::open(folder)?.sync_all()?;
         Ok((log, table, bytes))
@@ -184,7 +192,11 @@ impl Log {
             self.database.execute_batch("COMMIT")?;
             self.shrink()?;
         }
-        // Written after the sync, so it is never ahead of the log, and needs no sync of its own.
+        Ok(())
+    }
+
+    /// Written after the sync, so it is never ahead of the log, and needs no sync of its own.
+    fn write_marker(&self) -> Result<(), Fault> {
         let marker = format!("latchd {FORMAT_VERSION} {:020}\n", self.last_row);
         Ok(self.marker.write_all_at(marker.as_bytes(), 0)?)
     }

@@ -7,6 +7,7 @@ use std::{
     path::Path,
     sync::{Mutex, MutexGuard, mpsc},
     thread::JoinHandle,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::{BoxFuture, ready};
@@ -17,6 +18,8 @@ use super::{Commit, Page, Receipt, Store, StoreError, Table, wall_clock};
 
 /// The log is rewritten once it is this much longer than twice the live records.
 const LOG_SLACK_BYTES: usize = 1 << 20;
+
+const EAGERNESS: Duration = Duration::from_micros(150);
 
 pub struct FileStore {
     state: Mutex<State>,
@@ -113,7 +116,8 @@ impl State {
 /// Syncs everything that is waiting with one write.
 fn write_jobs(mut log: Log, queue: &mpsc::Receiver<Job>) {
     let mut outcome = Ok(());
-    while let Ok(first) = queue.recv() {
+    let mut eager = false;
+    while let Some(first) = next_job(queue, &mut eager) {
         let (mut append, mut waiting) = (first.append, vec![first.done]);
         while !append.ends_rewrite
             && let Ok(job) = queue.try_recv()
@@ -125,7 +129,24 @@ fn write_jobs(mut log: Log, queue: &mpsc::Receiver<Job>) {
         for done in waiting {
             done.send(outcome.clone()).ok();
         }
+        if !append.entries.is_empty() {
+            outcome = outcome.and_then(|()| log.mark());
+        }
     }
+}
+
+/// Waking a thread takes a third as long as a sync, so while jobs come close together it stays awake.
+fn next_job(queue: &mpsc::Receiver<Job>, eager: &mut bool) -> Option<Job> {
+    let idle_since = Instant::now();
+    while *eager && idle_since.elapsed() < EAGERNESS {
+        match queue.try_recv() {
+            Ok(job) => return Some(job),
+            Err(_) => std::thread::yield_now(),
+        }
+    }
+    let job = queue.recv().ok();
+    *eager = idle_since.elapsed() < EAGERNESS;
+    job
 }
 
 /// Waits for a thread when dropped, so that the folder is free again once the store is gone.
