@@ -57,7 +57,7 @@ impl Client for Scripted {
 
 enum Library {
     Reqwest(reqwest::Client, String),
-    Latchd(latchd::client::Client, String, Option<latchd::client::Guard>),
+    Latchd(latchd::client::Client, String, Box<Option<latchd::client::Guard>>),
 }
 
 impl Client for Library {
@@ -67,7 +67,7 @@ impl Client for Library {
                 _ = http.post(&*url).send().await.unwrap().error_for_status().unwrap().bytes().await
             }
             Self::Latchd(client, key, guard) => {
-                *guard = Some(client.lock([key], Default::default()).await.unwrap())
+                **guard = Some(client.lock([key], Default::default()).await.unwrap())
             }
         }
         None
@@ -151,7 +151,7 @@ async fn interface(store: Store, row: &str) -> Outcome {
             if row.ends_with("HTTP/2") { builder.http2_prior_knowledge() } else { builder }.build().unwrap();
         let own = latchd::client::Client::new(url).unwrap();
         let client = |n| match row.contains("Rust") {
-            true => Library::Latchd(own.clone(), format!("key{n}"), None),
+            true => Library::Latchd(own.clone(), format!("key{n}"), Box::default()),
             false => {
                 Library::Reqwest(http.clone(), format!("{url}/locks/key{n}?lease={}", uuid::Uuid::new_v4()))
             }

@@ -22,16 +22,21 @@ impl FromStr for Span {
         if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
             return Err(Invalid("the unit `M` could mean minutes or months; write `m` or `d`".into()));
         }
+        // humantime panics if the parts add up to exactly 2^64 seconds, which within these lengths they cannot.
+        let out_of_range = || Invalid("that duration is far out of range, or finer than a nanosecond".into());
+        if text.len() > 64
+            || text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace()).any(|digits| digits.len() > 11)
+        {
+            return Err(out_of_range());
+        }
         let parsed =
             humantime::parse_duration(text).or_else(|_| humantime::parse_duration(&text.to_lowercase()));
-        parsed.map(Self).map_err(|error| {
-            Invalid(match error {
-                humantime::DurationError::NumberOverflow => "that duration is far out of range".into(),
-                _ => {
-                    "a duration is a positive number and a unit (`ms`, `s`, `m`, `h` or `d`), such as `1.5s`"
-                        .into()
-                }
-            })
+        parsed.map(Self).map_err(|error| match error {
+            humantime::DurationError::NumberOverflow => out_of_range(),
+            _ => Invalid(
+                "a duration is a positive number and a unit (`ms`, `s`, `m`, `h` or `d`), such as `1.5s`"
+                    .into(),
+            ),
         })
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{io, process::ExitCode};
 
-use super::output;
+use nix::unistd::Pid;
+
+use super::{output, run::terminal::Terminal};
 use crate::{api::Code, client::Error};
 
 pub const USAGE: u8 = 64;
@@ -20,6 +22,8 @@ pub struct Exit {
     pub code: Option<Code>,
     /// Say it as JSON.
     pub json: bool,
+    /// The process, or with 0 the group, that Ctrl-C would have ended but for this program.
+    pub interrupt: Option<Pid>,
 }
 
 impl Exit {
@@ -49,6 +53,10 @@ impl Exit {
             Some(message) => output::warn(&message),
             None => {}
         }
+        if let Some((terminal, target)) = self.interrupt.and_then(|target| Terminal::open().zip(Some(target)))
+        {
+            terminal.interrupt(target);
+        }
         self.status.into()
     }
 }
@@ -68,11 +76,13 @@ impl From<Error> for Exit {
         let problem = match error {
             Error::Invalid(invalid) => return Self::usage(invalid.0),
             Error::Refused(problem) => problem,
-            Error::Unavailable(_) => {
-                return Self::new(
-                    UNAVAILABLE,
-                    format!("{error}; start one with `latchd serve`, or check --url or LATCHD_URL"),
-                );
+            Error::Unavailable { code, .. } => {
+                let advice = if code.is_none() {
+                    "; start one with `latchd serve`, or check --url or LATCHD_URL"
+                } else {
+                    ""
+                };
+                return Self { code, ..Self::new(UNAVAILABLE, format!("{error}{advice}")) };
             }
         };
         let exit = match (problem.code, &problem.key) {
@@ -85,7 +95,6 @@ impl From<Error> for Exit {
             }
             (Code::Forbidden, _) => Self::new(NOT_ALLOWED, problem.detail),
             (Code::NotHeld, _) => Self::new(LOST, problem.detail),
-            (Code::LimitReached, _) => Self::new(UNAVAILABLE, problem.detail),
             _ => Self::usage(problem.detail),
         };
         Self { code: Some(problem.code), ..exit }

@@ -8,7 +8,7 @@ use std::{
 
 use nix::{
     sys::signal::Signal,
-    unistd::{User, gethostname, getuid},
+    unistd::{User, gethostname, getpid, getuid},
 };
 
 use super::{Exit, exit, output, run::signals::Signals};
@@ -37,7 +37,7 @@ pub struct ServiceOptions {
     /// Trust this PEM certificate authority for https://, and not the system's
     #[arg(long, env = "LATCHD_CA", value_name = "FILE")]
     ca: Option<PathBuf>,
-    /// Print JSON, errors included
+    /// Print JSON
     #[arg(long)]
     pub json: bool,
 }
@@ -58,7 +58,7 @@ impl ServiceOptions {
 pub struct TakeOptions {
     /// The keys. Several are taken together or not at all
     #[arg(required = true, value_name = "KEY")]
-    keys: Vec<Key>,
+    pub keys: Vec<Key>,
     /// Fail at once if the lock is busy
     #[arg(short, long, visible_aliases = ["nb", "nonblocking"], conflicts_with = "wait")]
     nonblock: bool,
@@ -113,7 +113,7 @@ impl TakeOptions {
         });
         let held = tokio::select! {
             outcome = acquiring => outcome.map_err(Exit::from),
-            signal = signals.next() => Err(Exit::silent(status_for(signal))),
+            signal = signals.next() => Err(Exit { interrupt: (signal == Signal::SIGINT).then(getpid), ..Exit::silent(128 + signal as u8) }),
         };
         drop(progress);
         let held = held.map_err(|exit| {
@@ -126,11 +126,6 @@ impl TakeOptions {
         }
         Ok(held)
     }
-}
-
-/// The exit status of a process that `signal` has ended.
-pub fn status_for(signal: Signal) -> u8 {
-    128 + signal as u8
 }
 
 /// One line on the terminal that says what the wait is for. It is wiped when dropped.

@@ -43,7 +43,13 @@ pub struct Serve {
     #[arg(long, env = "LATCHD_STORE", hide_env_values = true, value_name = "URL")]
     store: Option<String>,
     /// One bearer token with every right
-    #[arg(long, env = "LATCHD_TOKEN", hide_env_values = true, value_name = "SECRET")]
+    #[arg(
+        long,
+        env = "LATCHD_TOKEN",
+        hide_env_values = true,
+        allow_hyphen_values = true,
+        value_name = "SECRET"
+    )]
     token: Option<String>,
     /// A TOML file of tokens with roles and key prefixes. SIGHUP reloads it
     #[arg(long, env = "LATCHD_AUTH_FILE", value_name = "FILE")]
@@ -72,6 +78,9 @@ pub struct Serve {
     /// off, error, warn, info or debug, which adds a line for each request
     #[arg(long, env = "LATCHD_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     log_level: LevelFilter,
+    // So that clap does not repeat a Redis URL whose `--store` was forgotten.
+    #[arg(hide = true)]
+    stray: Vec<String>,
     #[command(flatten)]
     redis: RedisOptions,
     #[command(flatten)]
@@ -124,7 +133,7 @@ impl Serve {
             Tokens::load(token.as_deref(), file.as_deref())
         };
         let tokens = load_tokens(&self.token, &self.auth_file).map_err(Exit::usage)?;
-        self.refuse_unsafe_settings(address, &tokens).map_err(Exit::usage)?;
+        self.refuse_bad_settings(address, &tokens).map_err(Exit::usage)?;
         let location: Location = self.store.as_deref().unwrap_or("file:").parse().map_err(Exit::usage)?;
         let tls =
             self.tls_cert.as_deref().zip(self.tls_key.as_deref()).map(|(cert, key)| load_tls(cert, key));
@@ -169,9 +178,11 @@ impl Serve {
         Ok(())
     }
 
-    fn refuse_unsafe_settings(&self, address: SocketAddr, tokens: &Tokens) -> Result<(), String> {
+    fn refuse_bad_settings(&self, address: SocketAddr, tokens: &Tokens) -> Result<(), String> {
         let exposed = !address.ip().to_canonical().is_loopback();
-        if self.no_auth && !tokens.is_empty() {
+        if !self.stray.is_empty() {
+            Err("`serve` takes only flags; a store goes after `--store`".into())
+        } else if self.no_auth && !tokens.is_empty() {
             Err("`--no-auth` contradicts `--token` and `--auth-file`; give one or the other".into())
         } else if exposed && tokens.is_empty() && !self.no_auth {
             Err(format!(

@@ -107,11 +107,15 @@ impl Client {
             params.wait = Some(Span(slice));
             let usual = Patience::default();
             let overall = if queued { left.clamp(usual.overall, QUEUED_PATIENCE) } else { usual.overall };
-            let reply = self
+            let patience = Patience { each: usual.each + slice, overall };
+            match self
                 .transport
-                .send_for(&keys, Method::POST, Patience { each: usual.each + slice, overall }, &params)
-                .await?;
-            match Held::from_reply(&keys, &reply) {
+                .send_for(&keys, Method::POST, patience, &params)
+                .await
+                .and_then(|reply| Held::from_reply(&keys, &reply))
+            {
+                Err(error) if error.code() == Some(Code::LimitReached) && Instant::now() < give_up => {}
+                Err(error @ Error::Unavailable { .. }) => return Err(error),
                 Err(Error::Refused(problem)) if problem.code == Code::Locked && slice < left => {
                     waiting(
                         problem.key.as_ref().unwrap_or(&keys[0]),

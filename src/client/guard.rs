@@ -92,7 +92,8 @@ impl Client {
                     report.send(Err(Loss::Ended)).ok();
                     return;
                 }
-                _ => continue,
+                // Perhaps only this node says no, as when its auth file is behind the others.
+                _ => self.transport.move_on(),
             }
             report.send(Ok(held.deadline)).ok();
         }

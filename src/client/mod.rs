@@ -52,16 +52,22 @@ pub enum Error {
     #[error("{}", .0.detail)]
     Refused(Box<Problem>),
     /// No node gave a definite answer in time, so the outcome is unknown.
-    #[error("no node answered: {0}")]
-    Unavailable(String),
+    #[error("{}: {cause}", if code.is_some() { "no node could serve the request" } else { "no node answered" })]
+    Unavailable {
+        /// What came of each node's last try.
+        cause: String,
+        /// The name of a 429 or a 503, if some node sent one.
+        code: Option<Code>,
+    },
 }
 
 impl Error {
-    /// The service's name for the error, if it refused.
+    /// The service's name for the error, if it gave one.
     pub fn code(&self) -> Option<Code> {
         match self {
             Self::Refused(problem) => Some(problem.code),
-            _ => None,
+            Self::Unavailable { code, .. } => *code,
+            Self::Invalid(_) => None,
         }
     }
 }

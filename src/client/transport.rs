@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Error;
 use crate::{
-    api::{self, Problem, WithKeys},
+    api::{self, Code, Problem, WithKeys},
     lock::{Invalid, Key},
 };
 
@@ -94,6 +94,11 @@ impl Transport {
         Ok(Self { http: http.build().map_err(unusable)?, urls, current: AtomicUsize::new(0), config })
     }
 
+    /// Starts the next request at another node.
+    pub fn move_on(&self) {
+        self.current.store((self.current.load(Relaxed) + 1) % self.urls.len(), Relaxed);
+    }
+
     /// Sends `params` to the route for one key or for a set.
     pub async fn send_for<Params: Serialize>(
         &self,
@@ -137,7 +142,7 @@ impl Transport {
     ) -> Result<Reply<Body>, Error> {
         let (started, mut repeated) = (Instant::now(), false);
         loop {
-            let (first, mut failures) = (self.current.load(Relaxed), Vec::new());
+            let (first, mut failures, mut code) = (self.current.load(Relaxed), Vec::new(), None);
             for node in (first..self.urls.len()).chain(0..first) {
                 let mut request = self.http.request(method.clone(), format!("{}{path}", self.urls[node]));
                 if let Some(token) =
@@ -149,11 +154,8 @@ impl Transport {
                 let attempt = async {
                     let response = request.send().await?;
                     let status = response.status();
-                    if status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT {
-                        return Ok(Err(response
-                            .json::<Problem>()
-                            .await
-                            .map_or(status.to_string(), |problem| problem.detail)));
+                    if !is_definite(&response) {
+                        return Ok(Err(response.json::<Box<Problem>>().await.map_err(|_| status)));
                     }
                     read(response).await.map(|body| Ok(Reply { status, body, sent, repeated }))
                 };
@@ -162,7 +164,11 @@ impl Transport {
                         self.current.store(node, Relaxed);
                         return Ok(reply);
                     }
-                    Ok(Ok(Err(detail))) => (detail, true),
+                    Ok(Ok(Err(Ok(problem)))) => {
+                        code = Some(problem.code);
+                        (problem.detail, problem.code != Code::LimitReached)
+                    }
+                    Ok(Ok(Err(Err(status)))) => (format!("{status}, and not from latchd"), true),
                     Ok(Err(error)) => (cause(&error), !error.is_connect()),
                     Err(_) => ("it did not answer in time".into(), true),
                 };
@@ -170,7 +176,7 @@ impl Transport {
                 failures.push(format!("{}: {failure}", self.urls[node]));
             }
             if started.elapsed() + ROUND_PAUSE >= patience.overall {
-                return Err(Error::Unavailable(failures.join("; ")));
+                return Err(Error::Unavailable { cause: failures.join("; "), code });
             }
             sleep(ROUND_PAUSE.min(patience.each)).await;
         }
@@ -191,17 +197,28 @@ impl Reply {
     }
 
     fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let foreign = |_| Error::Unavailable(format!("a reply of {} came, but not from latchd", self.status));
+        let foreign =
+            |_| Error::Unavailable { cause: format!("{}, and not from latchd", self.status), code: None };
         serde_json::from_slice(&self.body).map_err(foreign)
     }
 }
 
+/// Whether another node, or another try, would say the same.
+fn is_definite(response: &Response) -> bool {
+    let status = response.status();
+    let is_problem =
+        || response.headers().get("content-type").is_some_and(|kind| kind == "application/problem+json");
+    status.is_success()
+        || (status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS && is_problem())
+}
+
 fn parse_url(text: &str) -> Result<Url, Invalid> {
     let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
-    let plain = |url: &Url| url.password().is_none() && url.query().is_none() && url.fragment().is_none();
+    let plain =
+        |url: &Url| !url.authority().contains('@') && url.query().is_none() && url.fragment().is_none();
     let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https") && plain(url));
     url.ok_or_else(|| {
-        Invalid("a node's URL looks like http://localhost:7340, with no password or query".into())
+        Invalid("a node's URL looks like http://localhost:7340, with no user, password or query".into())
     })
 }
 

@@ -49,10 +49,11 @@ pub async fn watch_events(input: Input) -> Result<Response, Failure> {
         let detail = "this node has as many event streams as `--max-streams` allows; try again later";
         return Err(Failure::new(Code::LimitReached, detail));
     }
-    let watch = input.app.service.watch(topic).await;
+    let (caller, app) = (input.caller.clone(), input.into_app());
+    let watch = app.service.watch(topic).await;
     let heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
     let frames = futures_util::stream::unfold(
-        (watch, heartbeat, input.caller),
+        (watch, heartbeat, caller),
         async |(mut watch, mut heartbeat, caller)| {
             let frames = tokio::select! {
                 biased;

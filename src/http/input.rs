@@ -107,6 +107,8 @@ async fn read_body(body: Body, app: &App) -> Result<Bytes, Failure> {
     if body.size_hint().lower() > most.into() {
         return Err(too_large());
     }
+    let busy = |_| Failure::new(Code::LimitReached, "too many bodies are arriving at once; try again later");
+    let _permit = app.bodies.try_acquire().map_err(busy)?;
     let reading = async {
         let (mut body, mut bytes, mut permits) = (Limited::new(body, most as usize), Vec::new(), Vec::new());
         while let Some(frame) = body.frame().await {
@@ -116,12 +118,6 @@ async fn read_body(body: Body, app: &App) -> Result<Bytes, Failure> {
             })?;
             let Some(data) = frame.data_ref() else { continue };
             if (bytes.len() + data.len()) as u64 > SMALL_BODY_BYTES {
-                let busy = |_| {
-                    Failure::new(
-                        Code::LimitReached,
-                        "too many large bodies are arriving at once; try again later",
-                    )
-                };
                 permits.push(app.body_bytes.try_acquire_many(data.len() as u32).map_err(busy)?);
             }
             bytes.extend_from_slice(data);

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::{self, AcquireParams, ReleaseParams, RenewParams, Span, Timestamp},
     lock::{Claim, Fence, Invalid, Lease, MILLISECOND, Micros, Mode, SECOND, Ttl, micros},
-    service::{Acquire, Grant, Keys, Refusal},
+    service::{Acquire, Grant, Keys, Refusal, Ticket},
 };
 
 const MAX_WAIT: Micros = 3600 * SECOND;
@@ -193,13 +193,25 @@ fn check(params: AcquireParams, max_holders: u32) -> Result<Acquire, Invalid> {
     let wait =
         at_most(params.wait, MAX_WAIT, "`wait` must be between 0 and 1h; join longer waits with `ticket`")?;
     let min_hold = at_most(params.min_hold, Ttl::MAX.micros(), "`min_hold` must be between 0 and 30d")?;
-    let ticket = params.ticket.as_deref().map(str::trim).filter(|ticket| !ticket.is_empty()).map(str::parse);
-    let ticket =
-        ticket.transpose().map_err(|_| Invalid("`ticket` must be one from a 409 or a 503".into()))?;
+    let ticket = params
+        .ticket
+        .as_deref()
+        .map(str::trim)
+        .filter(|ticket| !ticket.is_empty())
+        .map(ticket)
+        .transpose()?;
     let (named, ttl) = (params.lease.is_some(), ttl(params.ttl)?.unwrap_or(Ttl::DEFAULT));
     let lease = params.lease.unwrap_or_else(|| Lease::from_random(rand::random()));
     let claim = Claim { lease, owner: params.owner, mode, limit: params.limit, ttl, min_hold };
     Ok(Acquire { claim, named, wait, ticket })
+}
+
+/// A ticket is a time in microseconds. A 0 or a 1 from a careless client must not jump the queue.
+fn ticket(text: &str) -> Result<Ticket, Invalid> {
+    let plausible = text.parse().ok().filter(|time| *time >= 1_000_000_000 * SECOND);
+    plausible.ok_or_else(|| {
+        Invalid("`ticket` must be one from a 409 or a 503; leave it out on a first try".into())
+    })
 }
 
 fn ttl(span: Option<Span>) -> Result<Option<Ttl>, Invalid> {

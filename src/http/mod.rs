@@ -66,13 +66,16 @@ pub struct App {
     metrics: Metrics,
     /// One permit for each byte of the large bodies that are being read.
     body_bytes: Semaphore,
+    /// One permit for each body that is being read, since HTTP/2 has many on one connection.
+    bodies: Semaphore,
 }
 
 impl App {
     /// The HTTP side of `service`.
     pub fn new(service: Service, access: Access, limits: Limits) -> Arc<Self> {
         let body_bytes = Semaphore::new(32 * limits.max_body.max(1 << 20) as usize);
-        Arc::new(Self { metrics: Metrics::new(&service), service, access, limits, body_bytes })
+        let bodies = Semaphore::new(limits.max_connections.min(Semaphore::MAX_PERMITS));
+        Arc::new(Self { metrics: Metrics::new(&service), service, access, limits, body_bytes, bodies })
     }
 
     /// Who may do what.

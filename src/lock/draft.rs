@@ -11,6 +11,10 @@ use super::{
 /// How far a node's idea of the store's clock can trail it: more than the longest round trip.
 const CLOCK_LAG: Micros = 2 * SECOND;
 
+/// A tentative hold outlasts the parts of its set that were confirmed, so that a repeat can finish
+/// the set. But nobody may come to repeat it, so it outlasts no more than a failover.
+const LONGEST_RESERVATION: Micros = 30 * SECOND;
+
 /// One node's working copy of a record, at one moment.
 #[derive(Debug, Clone)]
 pub struct Draft {
@@ -157,22 +161,28 @@ impl Draft {
 
     /// Grants a claim that was judged [`Verdict::Free`].
     pub fn grant(&mut self, claim: &Claim) -> &Holder {
-        self.reserve(claim);
-        self.start(self.record.holders.len() - 1, claim)
+        let index = self.add_holder(claim);
+        self.start(index, claim)
     }
 
-    /// Holds the key for a moment for a claim judged [`Verdict::Free`], unknown to watchers.
-    pub fn reserve(&mut self, claim: &Claim) -> &Holder {
+    /// Holds the key tentatively for a claim judged free or tentative, unknown to watchers.
+    pub fn reserve(&mut self, claim: &Claim) {
+        let index = self.position(&claim.lease).unwrap_or_else(|| self.add_holder(claim));
+        let end = self.now + claim.ttl.micros().min(LONGEST_RESERVATION) + CLOCK_LAG;
+        self.rewrite(index).expires_at = end;
+    }
+
+    fn add_holder(&mut self, claim: &Claim) -> usize {
         self.record.holders.push(Holder {
             lease: claim.lease.clone(),
             owner: claim.owner.clone(),
             mode: claim.mode,
             limit: claim.limit,
             fence: Fence::offset(self.grants),
-            ttl: Ttl::TENTATIVE,
+            ttl: claim.ttl,
             acquired_at: self.now,
             renewed_at: self.now,
-            expires_at: self.now + Ttl::TENTATIVE.micros(),
+            expires_at: Micros::MAX,
             held_until: self.now,
             ended: false,
             tentative: true,
@@ -183,7 +193,7 @@ impl Draft {
         });
         self.grants += 1;
         self.changed = true;
-        &self.record.holders[self.record.holders.len() - 1]
+        self.record.holders.len() - 1
     }
 
     /// Answers a repeated acquire: a tentative hold becomes the grant, and a grant stays as it is.

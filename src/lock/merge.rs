@@ -7,6 +7,10 @@ use super::{Draft, Fence, Holder, Micros, Mode, SECOND, Stamp};
 /// How long a grave waits for the write-backs of other nodes.
 pub(super) const GRAVE_LIFE: Micros = 5 * SECOND;
 
+/// A node remembers only the last record that it saw of a key, so on a hot key the newest graves
+/// are enough, and the record stays small.
+const MAX_GRAVES: usize = 128;
+
 /// One thing that a node knows about a key.
 #[derive(Debug, Clone)]
 pub enum Memory {
@@ -46,7 +50,9 @@ impl Draft {
 
     fn bury(&mut self, grave: Grave) {
         self.record.holders.retain(|holder| !grave.covers(holder));
-        self.record.graves.push(grave);
+        let graves = &mut self.record.graves;
+        graves.insert(graves.partition_point(|other| other.fence <= grave.fence), grave);
+        graves.drain(..graves.len().saturating_sub(MAX_GRAVES));
         self.changed = true;
     }
 

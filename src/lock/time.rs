@@ -31,8 +31,6 @@ impl Ttl {
     pub const DEFAULT: Self = Self(30 * SECOND);
     /// The longest term.
     pub const MAX: Self = Self(30 * 24 * 3600 * SECOND);
-    /// The term of a tentative hold: how long a dead node can leave part of a set taken.
-    pub const TENTATIVE: Self = Self(2500 * MILLISECOND);
 
     /// The term in microseconds.
     pub const fn micros(self) -> Micros {

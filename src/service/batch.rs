@@ -9,6 +9,9 @@ use crate::{
     store::Stored,
 };
 
+/// Each source of work stops adding to a batch after this much, so that it takes about a millisecond.
+pub const BATCH_SIZE: usize = 1000;
+
 /// Positions in [`Batch::edits`], one for each key of a request.
 pub type Edits = SmallVec<[usize; 2]>;
 
@@ -25,6 +28,7 @@ pub struct Batch {
     pub publishes_events: bool,
     /// How many leases it would add.
     pub granted: usize,
+    pub holders_read: usize,
     pub edits: Vec<Edit>,
     pub index: HashMap<Key, usize>,
     pub decisions: Vec<Decision>,
@@ -86,6 +90,11 @@ pub enum Ruling {
 }
 
 impl Batch {
+    /// About how much work it is, in units of one plain request.
+    pub fn size(&self) -> usize {
+        self.edits.len().max(self.decisions.len()).max(self.granted) + self.holders_read / 16
+    }
+
     /// Notes a decision. The records of a set win or lose together.
     pub fn decide(&mut self, edits: Edits, outcome: Outcome) {
         if let Some(root) = edits.iter().map(|edit| self.group_of(*edit)).min() {

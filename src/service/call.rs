@@ -77,8 +77,16 @@ impl Drop for Call<'_> {
 impl Node {
     fn request(&self, id: RequestId, keys: Keys, op: Op) -> (Box<Request>, oneshot::Receiver<Answer>) {
         let (reply, answer) = oneshot::channel();
-        let request =
-            Request { id, keys, op, arrived: self.now(), place: None, counted: false, reply: Some(reply) };
+        let request = Request {
+            id,
+            keys,
+            op,
+            arrived: self.now(),
+            place: None,
+            counted: false,
+            stopped_at: None,
+            reply: Some(reply),
+        };
         (Box::new(request), answer)
     }
 

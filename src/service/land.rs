@@ -87,6 +87,8 @@ impl Engine {
                 (Fate::Unknown(outage), Outcome::Final(request, ruling)) => {
                     self.fail_decided(request, &ruling, outage)
                 }
+                // It has had its 503 while the commit was overdue.
+                (_, Outcome::Final(request, _)) if request.reply.is_none() => {}
                 (_, Outcome::Final(request, _)) if request.counted => self.enqueue(request),
                 (_, Outcome::Final(request, _)) => again.push(request),
                 // It may have been counted, so it cannot be placed again; but its place may be wrong.
@@ -105,6 +107,9 @@ impl Engine {
             if let Fate::Unreadable(edit) = fate {
                 self.give_up_on(&batch.edits[edit].key);
             }
+        }
+        if self.closing {
+            self.close();
         }
     }
 
@@ -132,7 +137,7 @@ impl Engine {
             |request| request.keys.contains(key),
             |ticket| Refusal::Unavailable(outage.clone(), ticket),
         );
-        self.slots.memories.remove(key);
+        self.slots.memories.swap_remove(key);
         self.slots.entry(key).due = false;
         self.keep(key, None, &Record::default());
     }
@@ -146,7 +151,7 @@ impl Engine {
         }
         draft.removals.iter().for_each(|removal| self.ledger.removed(&edit.key, removal, stamp));
         if !self.slots.memories.is_empty() {
-            self.slots.memories.remove(&edit.key);
+            self.slots.memories.swap_remove(&edit.key);
         }
         let stored = match draft.changed {
             true => edit.body.take().map(|body| Stored { stamp, at, body }),

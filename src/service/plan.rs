@@ -3,15 +3,13 @@
 use smallvec::SmallVec;
 
 use super::{
-    batch::{Batch, Edit, Edits, Outcome, Ruling},
+    batch::{BATCH_SIZE, Batch, Edit, Edits, Outcome, Ruling},
     engine::Engine,
     request::{Op, Refusal, Request},
     steps,
 };
 use crate::lock::{Draft, Holder, Key, MILLISECOND, Micros, Record};
 
-/// A batch stops growing here, so that it keeps Redis and the node busy for about a millisecond.
-const BATCH_SIZE: usize = 1000;
 /// How long a new waiter on a key that already has some can go uncounted. Counting it takes a
 /// write, which would hold up the next release; usually that release comes first and carries it.
 const COUNT_DELAY: Micros = 2 * MILLISECOND;
@@ -37,16 +35,26 @@ impl Engine {
         batch.edits.reserve(self.inbox.len().min(BATCH_SIZE));
         batch.index.reserve(batch.edits.capacity());
         batch.decisions.reserve(batch.edits.capacity());
-        while batch.edits.len().max(batch.decisions.len()) < BATCH_SIZE
+        while batch.size() < BATCH_SIZE
             && !self.draining
             && let Some(request) = self.inbox.pop_front()
         {
             self.take(&mut batch, request);
         }
-        for _ in 0..BATCH_SIZE {
-            let Some(key) = self.slots.pop_due().or_else(|| self.slots.backlog.pop_front()) else { break };
+        let full = batch.size() + BATCH_SIZE;
+        for turn in 0..BATCH_SIZE {
+            // Write-backs race the end of the grace, so nothing may crowd them out.
+            let write_back = (recovering && turn % 8 > 0).then(|| self.slots.backlog.pop_front()).flatten();
+            let Some(key) =
+                write_back.or_else(|| self.slots.pop_due()).or_else(|| self.slots.backlog.pop_front())
+            else {
+                break;
+            };
             if self.open(&mut batch, std::slice::from_ref(&key)).is_none() {
                 self.slots.mark_due(&key);
+            }
+            if batch.size() >= full {
+                break;
             }
         }
         if !recovering {
@@ -76,12 +84,14 @@ impl Engine {
         }
         let open = |key: &Key| {
             *batch.index.entry(key.clone()).or_insert_with(|| {
+                self.slots.recollect(key, self.node.id);
                 let slot = self.slots.entry(key);
                 (slot.busy, slot.due) = (true, false);
                 let read = slot.known.clone();
                 let record = read.as_ref().map_or_else(Record::default, |stored| {
                     stored.decode().expect("only readable records are kept")
                 });
+                batch.holders_read += record.holders.len();
                 let concerns_others = record.concerns_others(self.node.id);
                 let mut draft = Draft::new(record, self.node.id, batch.now);
                 self.slots

@@ -10,7 +10,7 @@ use super::{
     engine::Engine,
 };
 use crate::{
-    lock::{MILLISECOND, Memory, Micros, SECOND, Stamp},
+    lock::{MILLISECOND, Micros, SECOND},
     store::Header,
 };
 
@@ -74,50 +74,31 @@ impl Engine {
             gap |= self.connection.down.take().is_some();
             self.node.health.store_up(self.partition, &self.node.events);
         }
-        if gap && self.connection.trusted {
+        if (gap || (!joining && !same_epoch)) && self.connection.trusted {
             // Notices may have been missed, so any kept record may be out of date.
-            self.slots.backlog = self.slots.sorted_keys().into();
+            self.slots.review_all();
+        }
+        if gap && self.connection.trusted {
             self.node.events.lag_all();
         }
     }
 
-    /// Turns the kept records into memories to write back into the epoch that `header` begins.
+    /// Works out what to write back into the epoch that `header` begins.
     fn recall(&mut self, header: &Header, step: Option<i64>) {
         // The store still has every write up to this stamp, on the clock that it was made for.
         let continues = header.previous_epoch == self.header.epoch && step.is_none();
-        let intact: Stamp = if continues { header.survived } else { 0 };
-        let shift = step.unwrap_or(0);
-
-        for memory in self.slots.memories.values_mut().flatten() {
-            if let Memory::Holder(holder) = memory {
-                holder.shift(shift);
-            }
-        }
-        let mut memories = self.ledger.recall(shift);
-        for key in self.slots.sorted_keys() {
-            let Some(lost) = self.slots.entry(&key).known.take_if(|known| known.stamp > intact) else {
-                continue;
-            };
-            let own = lost.decode().into_iter().flat_map(|record| record.holders);
-            memories.extend(own.filter(|holder| holder.writer == self.node.id).map(|mut holder| {
-                holder.shift(shift);
-                (key.clone(), Memory::Holder(holder))
-            }));
-        }
-        if !memories.is_empty() || header.survived == 0 || step.is_some() {
-            let (clock_step_ms, write_backs) = (step.map(|step| step / 1000), memories.len());
-            tracing::warn!(
-                partition = self.partition,
-                write_backs,
-                clock_step_ms,
-                "the store may have lost leases; recovering"
-            );
+        let (intact, shift) = (if continues { header.survived } else { 0 }, step.unwrap_or(0));
+        self.slots.lose_after(intact, shift);
+        for (key, memory) in self.ledger.recall(shift) {
+            self.slots.memories.entry(key).or_default().push(memory);
         }
         self.node.metrics.recoveries.inc();
-        for (key, memory) in memories {
-            self.slots.entry(&key);
-            self.slots.memories.entry(key).or_insert_with(|| Vec::with_capacity(1)).push(memory);
-        }
-        self.slots.backlog = self.slots.sorted_keys().into();
+        let (write_backs, clock_step_ms) = (self.slots.unrestored(), step.map(|step| step / 1000));
+        tracing::warn!(
+            partition = self.partition,
+            write_backs,
+            clock_step_ms,
+            "the store may have lost leases; recovering"
+        );
     }
 }

@@ -147,6 +147,8 @@ pub struct Request {
     pub place: Option<Ticket>,
     /// A commit has confirmed that place.
     pub counted: bool,
+    /// The key that last kept it waiting. Only news there is worth another look at all its keys.
+    pub stopped_at: Option<Key>,
     pub reply: Option<oneshot::Sender<Answer>>,
 }
 

@@ -40,7 +40,7 @@ impl Engine {
             not_before: batch.now,
             not_after: batch.now + COMMIT_LIFE,
             phase: match batch.recovering {
-                true if self.slots.memories.len() > batch.edits.len() => Phase::LongRecovery,
+                true if self.slots.unrestored() > batch.edits.len() => Phase::LongRecovery,
                 true => Phase::Recovery,
                 false => Phase::Normal,
             },
@@ -105,6 +105,7 @@ impl Engine {
     }
 
     fn update_guess(&mut self, key: &Key, notice: &Notice, body: &[u8]) {
+        self.slots.recollect(key, self.node.id);
         let Some(slot) = self.slots.get(key) else { return };
         if slot.known.as_ref().is_some_and(|known| known.stamp >= notice.stamp) {
             return;

@@ -1,9 +1,7 @@
 //! Decides acquires: who is granted in this batch, who queues, and who has waited long enough.
 
-use foldhash::HashMap;
-
 use super::{
-    batch::{Batch, Edits, Outcome, Ruling},
+    batch::{BATCH_SIZE, Batch, Edits, Outcome, Ruling},
     engine::Engine,
     plan::granted,
     request::{Limit, Outage, Refusal, Request, RequestId, Step},
@@ -32,12 +30,13 @@ enum Judgement {
 impl Engine {
     /// Grants a new acquire if nobody is ahead of it, and otherwise puts it in line.
     pub fn admit(&mut self, batch: &mut Batch, mut request: Box<Request>, edits: Edits) {
-        let (acquire, step) = request.acquire().expect("only acquires are admitted");
         let behind = |edit: &usize| {
             let edit = &batch.edits[*edit];
             let local = self.queue.line(&edit.key).map_or(0, |line| line.summary().last + 1);
             edit.draft.next_arrival().max(local)
         };
+        request.stopped_at = None;
+        let (acquire, step) = request.acquire().expect("only acquires are admitted");
         let last = edits.iter().map(behind).max().unwrap_or_default();
         request.place = Some(match acquire.ticket {
             Some(ticket) if matches!(step, Step::Standby | Step::Reserve) => ticket,
@@ -74,9 +73,11 @@ impl Engine {
         if self.queue.len() == 0 {
             return;
         }
-        let impatient: Vec<_> = self.queue.due_by(self.now).collect();
-        let open = |id| Some((id, self.open(batch, &self.queue.get(id)?.keys.clone())?));
-        let impatient: Vec<_> = impatient.into_iter().filter_map(open).collect();
+        let (full, mut impatient) = (batch.size() + BATCH_SIZE, Vec::new());
+        for id in self.queue.due_by(self.now).take(2 * BATCH_SIZE).collect::<Vec<_>>() {
+            let keys = self.queue.get(id).map(|request| request.keys.clone()).filter(|_| batch.size() < full);
+            impatient.extend(keys.and_then(|keys| self.open(batch, &keys)).map(|edits| (id, edits)));
+        }
         self.grant_heads(batch, (0..batch.edits.len()).rev().collect());
 
         let mut shortened = Vec::new();
@@ -98,18 +99,25 @@ impl Engine {
 
     /// Works through `pending` edits, and those that the sets at their heads bring in.
     fn grant_heads(&mut self, batch: &mut Batch, mut pending: Vec<usize>) {
-        // The edit at which each set was stopped. Only news there is worth another look at all its keys.
-        let mut stopped = HashMap::<RequestId, usize>::default();
-        let mut opened = batch.edits.len();
+        let (mut opened, full) = (batch.edits.len(), batch.size() + BATCH_SIZE);
         while let Some(edit) = pending.pop() {
             while let Some(id) = self.next_candidate(batch, edit) {
-                if stopped.get(&id).is_some_and(|at| *at != edit) {
+                let key = &batch.edits[edit].key;
+                if self.queue.get(id).and_then(|head| head.stopped_at.as_ref()).is_some_and(|at| at != key) {
+                    break;
+                }
+                if batch.size() >= full {
+                    self.slots.mark_due(key);
                     break;
                 }
                 match self.try_waiter(batch, id, edit) {
                     Ok(edits) => pending.extend(edits.into_iter().filter(|other| *other != edit)),
                     Err(at) => {
-                        stopped.insert(id, at);
+                        let at = batch.edits[at].key.clone();
+                        self.queue
+                            .get_mut(id)
+                            .into_iter()
+                            .for_each(|head| head.stopped_at = Some(at.clone()));
                         break;
                     }
                 }
@@ -162,7 +170,7 @@ impl Engine {
             Judgement::Free { .. } if self.header.full => Judgement::Refused(store_is_full()),
             Judgement::Free { .. } if request.acquire().is_some_and(|(_, step)| step == Step::Standby) => {
                 batch.decide(edits, Outcome::Standing(id));
-                return Err(usize::MAX);
+                return Err(edit);
             }
             judgement => judgement,
         };
@@ -230,10 +238,8 @@ impl Engine {
                 granted(batch, &edits, false, |draft| Some(draft.grant(claim)))
             }
             (Judgement::Free { fresh }, _) => {
-                for edit in edits.iter().filter(|_| step == Step::Reserve) {
-                    if batch.draft(*edit).live(&claim.lease).is_none() {
-                        batch.draft(*edit).reserve(claim);
-                    }
+                if step == Step::Reserve {
+                    edits.iter().for_each(|edit| batch.draft(*edit).reserve(claim));
                 }
                 Ruling::Ready { repeat: false, fresh }
             }

@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use crate::{
-    lock::{Key, Memory, Micros},
+    lock::{Key, Memory, Micros, NodeId, Stamp},
     store::Stored,
 };
 
@@ -16,6 +17,8 @@ use crate::{
 pub struct Slot {
     /// The record as last seen. `None` guesses that there is none.
     pub known: Option<Stored>,
+    /// `known` is from an epoch that has ended, and the clock has stepped by this much since.
+    lost: Option<i64>,
     /// When to look at the record again, or 0.
     wake_at: Micros,
     /// How many of its holders this node answers for.
@@ -30,13 +33,16 @@ pub struct Slot {
 
 #[derive(Default)]
 pub struct Slots {
-    slots: HashMap<Key, Slot>,
+    /// Its order does not depend on the hasher's seed, so a simulation replays exactly.
+    slots: IndexMap<Key, Slot, RandomState>,
     timers: BTreeSet<(Micros, Key)>,
     due: VecDeque<Key>,
     /// Keys that need a look when there is time.
     pub backlog: VecDeque<Key>,
     /// What has yet to be written back.
-    pub memories: HashMap<Key, Vec<Memory>>,
+    pub memories: IndexMap<Key, Vec<Memory>, RandomState>,
+    /// How many slots are `lost`.
+    lost: usize,
 }
 
 impl Slots {
@@ -48,11 +54,47 @@ impl Slots {
         self.slots.entry(key.clone()).or_default()
     }
 
-    /// Every key, in an order that does not depend on the hasher's seed.
-    pub fn sorted_keys(&self) -> Vec<Key> {
-        let mut keys: Vec<_> = self.slots.keys().cloned().collect();
-        keys.sort_unstable();
-        keys
+    /// Notes that the store lacks every write after `intact`, and that its clock has stepped by `shift`.
+    ///
+    /// It only sets marks: with millions of leases, the first write-backs must still leave at once.
+    pub fn lose_after(&mut self, intact: Stamp, shift: i64) {
+        for memory in self.memories.values_mut().flatten() {
+            if let Memory::Holder(holder) = memory {
+                holder.shift(shift);
+            }
+        }
+        for slot in self.slots.values_mut() {
+            if slot.lost.is_some() || slot.known.as_ref().is_some_and(|known| known.stamp > intact) {
+                self.lost += usize::from(slot.lost.is_none());
+                *slot.lost.get_or_insert(0) += shift;
+            }
+        }
+    }
+
+    /// Turns the holders that `node` has in a lost record into memories. It comes before any use of `known`.
+    pub fn recollect(&mut self, key: &Key, node: NodeId) {
+        let Some(slot) = (self.lost > 0).then(|| self.slots.get_mut(key)).flatten() else { return };
+        let Some(shift) = slot.lost.take() else { return };
+        self.lost -= 1;
+        let holders =
+            slot.known.take().into_iter().flat_map(|known| known.decode()).flat_map(|record| record.holders);
+        for mut holder in holders.filter(|holder| holder.writer == node) {
+            holder.shift(shift);
+            self.memories.entry(key.clone()).or_default().push(Memory::Holder(holder));
+        }
+    }
+
+    /// How many keys have yet to be written back.
+    pub fn unrestored(&self) -> usize {
+        self.lost + self.memories.len()
+    }
+
+    /// Asks for a look at every key when there is time: lost leases first, then the other memories.
+    pub fn review_all(&mut self) {
+        let keys = |lost: bool| {
+            self.slots.iter().filter(move |(_, slot)| slot.lost.is_some() == lost).map(|(key, _)| key)
+        };
+        self.backlog = keys(true).chain(self.memories.keys()).chain(keys(false)).cloned().collect();
     }
 
     pub fn is_busy(&self, key: &Key) -> bool {
@@ -91,8 +133,8 @@ impl Slots {
         let Some(slot) = self.slots.get_mut(key) else { return };
         let (old, new) = (slot.wake_at, wake_at.map_or(0, |wake_at| wake_at.max(1)));
         slot.wake_at = new;
-        if new == 0 && !slot.due && !slot.busy && !self.memories.contains_key(key) {
-            self.slots.remove(key);
+        if new == 0 && !slot.due && !slot.busy {
+            self.slots.swap_remove(key);
         }
         if old != new && old != 0 {
             self.timers.remove(&(old, key.clone()));

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use super::{
     Service,
@@ -66,16 +66,16 @@ impl Service {
             let mut standbys = Vec::new();
             if wait > 0 && matches!(found.obstacle, Some(Refusal::Locked(..))) {
                 standbys = ask(standby_id, Step::Standby, wait, ticket);
-                let standing = join_all(standbys.iter_mut());
-                found = survey(
-                    parts,
-                    tokio::select! { biased; () = &mut left => return None, all = standing => all },
-                );
+                found.obstacle = tokio::select! {
+                    biased;
+                    () = &mut left => return None,
+                    standing = try_join_all(standbys.iter_mut()) => standing.err(),
+                };
             }
             if found.obstacle.is_none() && !found.repeat {
                 found = survey(parts, join_all(ask(reserve_id, Step::Reserve, 0, ticket)).await);
                 if found.obstacle.is_some() {
-                    // What this misses runs out by itself in a moment.
+                    // What this misses runs out by itself.
                     let undo = self.each(parts, || Op::Undo(acquire.claim.lease.clone()));
                     tokio::time::timeout(Duration::from_millis(200), undo).await.ok();
                 }

@@ -132,3 +132,17 @@ async fn lost_replies_and_dead_nodes_are_retried_on_the_next() {
     assert_eq!(events.next().await.unwrap().name, "lagged");
     assert!(!events.next().await.unwrap().state().unwrap().locked);
 }
+
+#[tokio::test]
+async fn a_full_queue_is_waited_out() {
+    let node = Node::start(&["--store", "memory", "--max-waiters", "0"]).await;
+    let holder = node.take("k").await;
+    let mut waiter = Process::spawn(&mut node.cli(&["run", "k", "--", "true"]));
+    // More tries than the client gives to a service that fails.
+    until(async || {
+        node.metric(r#"requests_total{operation="acquire",outcome="limit_reached"}"#).await > 35.0
+    })
+    .await;
+    node.release(&holder).await.is(204);
+    waiter.ended().await.ok();
+}

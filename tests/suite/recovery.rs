@@ -287,3 +287,19 @@ async fn a_node_far_from_redis_is_not_starved() {
         () = turns => {}
     }
 }
+
+#[tokio::test]
+async fn a_primary_that_is_cut_off_with_one_of_its_replicas_grants_nothing() {
+    let group = Sentinels::start().await;
+    let [node] = nodes(&group.url()).await;
+    node.take("before").await;
+    for beyond in group.servers[2..].iter().chain(&group.sentinels[1..]) {
+        beyond.process.signal(Signal::SIGSTOP);
+    }
+    // By then the node has reconnected many times, and the primary shows only one replica in step.
+    until(async || {
+        node.post("k").await.is(503);
+        group.servers[0].says("INFO replication", "lag=4").await
+    })
+    .await;
+}

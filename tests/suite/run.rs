@@ -14,9 +14,9 @@ use crate::support::{
     Node, Process, Proxy, Redis, Traffic, binary, free_port, is_alive, latchd, nodes, run, until,
 };
 
-/// Starts a grandchild that ignores SIGTERM, and prints its process id. The child reports SIGTERM.
-const STUBBORN: &str =
-    r#"trap 'echo terminated' TERM; sh -c 'trap "" TERM; echo $$; exec sleep 120' & while :; do wait; done"#;
+/// Starts a grandchild that ignores SIGTERM, in the process group that `timeout` makes, and prints
+/// its process id. The child reports SIGTERM.
+const STUBBORN: &str = r#"trap 'echo terminated' TERM; timeout 120 sh -c 'trap "" TERM; echo $$; exec sleep 120' & while :; do wait; done"#;
 
 async fn start_stubborn(command: &mut Command) -> (Process, String) {
     let wrapper = Process::spawn(command.args(["-c", STUBBORN]));
@@ -41,6 +41,7 @@ async fn the_child_gets_its_lock_and_input_and_gives_its_status() {
 
     assert_eq!(run(&mut node.cli(&["run", "a", "b", "-c", r#"echo "$LATCHD_KEY""#])).await.ok(), "a\nb\n");
     assert_eq!(run(&mut node.cli(&["run", "a", "-c", "kill -9 $$"])).await.status, 137);
+    assert_eq!(run(&mut node.cli(&["run", "a", "-c", "kill -35 $$"])).await.status, 163);
     run(&mut node.cli(&["run", "a", "--min-hold", "1h", "--", "/no/such/program"]))
         .await
         .fails(127, "cannot run");
@@ -71,7 +72,9 @@ async fn each_failure_has_its_status_and_runs_nothing() {
         assert!(ended.stdout.is_empty() && ended.stderr.is_empty() == message.is_empty(), "{ended:?}");
     };
     join_all(cases.map(attempt)).await;
-    run(&mut node.cli(&["run", "k", "echo"])).await.fails(64, "after `--`");
+    for slip in [&["run", "k", "echo"][..], &["run", "k", "sh", "-c", "echo"]] {
+        run(&mut node.cli(slip)).await.fails(64, "after `--`");
+    }
     assert_eq!(run(&mut node.cli(&["run", "-sn", "k", "--", "echo", "ran"])).await.ok(), "ran\n");
 }
 
@@ -119,17 +122,33 @@ async fn the_group_is_dead_before_the_next_holder_starts() {
         match key {
             "silent-network" => link.set(Traffic::Held),
             "wrapper-killed" => wrapper.signal(Signal::SIGKILL),
+            "both-killed" => {
+                let watchdog = async || {
+                    run(Command::new("pgrep").args([
+                        "-xf",
+                        "lock-watchdog",
+                        "-P",
+                        &wrapper.pid().to_string(),
+                    ]))
+                    .await
+                    .stdout
+                };
+                let first = watchdog().await;
+                run(Command::new("sh").args(["-c", &format!("kill -9 {first}")])).await.ok();
+                until(async || ![&first, ""].contains(&&*watchdog().await)).await;
+                wrapper.signal(Signal::SIGKILL);
+            }
             _ => wrapper.signal(Signal::SIGSTOP),
         }
         successor.await.unwrap().is(201);
         assert!(!is_alive(&grandchild), "{key}");
         assert_eq!(wrapper.stdout().matches("terminated").count(), 1, "{key}");
-        if key != "wrapper-killed" {
+        if !key.ends_with("killed") {
             wrapper.signal(Signal::SIGCONT);
             wrapper.ended().await.fails(76, "was lost");
         }
     };
-    join_all(["silent-network", "wrapper-killed", "wrapper-stopped"].map(mishap)).await;
+    join_all(["silent-network", "wrapper-killed", "both-killed", "wrapper-stopped"].map(mishap)).await;
 }
 
 #[tokio::test]
@@ -235,6 +254,18 @@ async fn on_a_terminal_it_shows_the_wait_and_passes_on_input_ctrl_z_and_ctrl_c()
     terminal.enter("\x03", "^C").await;
     node.frees("k").await;
     terminal.enter("echo status $?\n", "status 130").await;
+
+    // Ctrl-C stops the script that called it too.
+    terminal
+        .enter(
+            "bash -c '$L run k -- sh -c \"echo ready $((2+3)); exec sleep 120\"; echo went on $((3+3))'\n",
+            "ready 5",
+        )
+        .await;
+    terminal.enter("\x03", "^C").await;
+    node.frees("k").await;
+    terminal.enter("echo status $?\n", "status 130").await;
+    assert!(!terminal.session.stdout().contains("went on 6"));
 
     // In a pipeline the command gets the terminal when it asks for it.
     terminal.enter(&format!("$L run k {echo} | cat\n"), "ready 2").await;

@@ -2,28 +2,28 @@
 
 use std::{
     io::{self, IsTerminal},
-    os::unix::process::CommandExt,
-    process::Command,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    process::{Command, ExitStatus},
     time::Duration,
 };
 
 use nix::{
-    sys::{
-        signal::{SigHandler, Signal, kill, killpg},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
-    },
+    libc,
+    sys::signal::{SigHandler, Signal, kill, killpg},
     unistd::{Pid, getpgrp, getpid},
 };
 use tokio::time::{Instant, sleep};
 
-use super::{signals::with_handler, terminal::Terminal, watchdog::Watchdog};
-use crate::{cli::options::status_for, client::Guard};
+use super::{family::Family, signals::with_handler, terminal::Terminal, watchdog::Watchdog};
+use crate::{cli::Exit, client::Guard};
 
 pub struct Job {
     pub watchdog: Watchdog,
     /// The command's process id, and so that of its group.
     group: Pid,
     terminal: Option<Terminal>,
+    /// A SIGINT has been forwarded to it.
+    interrupted: bool,
 }
 
 impl Job {
@@ -46,7 +46,12 @@ impl Job {
         // SAFETY: the closure makes only system calls that are safe after a fork, and allocates nothing.
         let started = unsafe { command.process_group(0).pre_exec(before_exec) }.spawn();
         match started {
-            Ok(child) => Ok(Self { watchdog, group: Pid::from_raw(child.id().cast_signed()), terminal }),
+            Ok(child) => Ok(Self {
+                watchdog,
+                group: Pid::from_raw(child.id().cast_signed()),
+                terminal,
+                interrupted: false,
+            }),
             Err(error) => {
                 terminal
                     .iter()
@@ -57,7 +62,8 @@ impl Job {
         }
     }
 
-    pub fn signal(&self, signal: Signal) {
+    pub fn forward(&mut self, signal: Signal) {
+        self.interrupted |= signal == Signal::SIGINT;
         killpg(self.group, signal).ok();
         if matches!(signal, Signal::SIGTERM | Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT) {
             // A stopped process would never see it.
@@ -65,23 +71,28 @@ impl Job {
         }
     }
 
-    /// Takes in what has become of the command. Returns its exit status once it has one.
-    pub async fn follow(&mut self, guard: &Guard) -> Option<u8> {
-        loop {
-            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED)) {
-                Ok(WaitStatus::Exited(child, status)) if child == self.group => return Some(status as u8),
-                Ok(WaitStatus::Signaled(child, signal, _)) if child == self.group => {
-                    return Some(status_for(signal));
-                }
-                Ok(WaitStatus::Stopped(child, signal)) if child == self.group => {
-                    self.suspend(signal, guard).await
-                }
-                Ok(WaitStatus::StillAlive) => return None,
-                Ok(status) => self.watchdog.note_reaped(status),
-                // The command was reaped, but ended by a signal that has no name.
-                Err(_) => return Some(128),
+    /// Takes in what has become of the command. Returns how to exit, once it has ended.
+    pub async fn follow(&mut self, guard: &Guard) -> Option<Exit> {
+        while let Some((child, status)) = next_change_in_a_child() {
+            match status.stopped_signal().and_then(|signal| Signal::try_from(signal).ok()) {
+                Some(signal) if child == self.group => self.suspend(signal, guard).await,
+                Some(_) => {}
+                None if child == self.group => return Some(self.exit_for(status)),
+                None if guard.loss().is_none() => self.watchdog.replace_if_it_was(child, self.group),
+                None => _ = self.watchdog.forget_if_it_was(child),
             }
         }
+        None
+    }
+
+    fn exit_for(&self, status: ExitStatus) -> Exit {
+        // If Ctrl-C went to the command alone, the script that started this process has yet to hear of it.
+        let interrupt = (status.signal() == Some(Signal::SIGINT as i32)).then(|| {
+            let had_terminal = self.pass_terminal(self.group, getpgrp());
+            if had_terminal && !self.interrupted { Pid::from_raw(0) } else { getpid() }
+        });
+        let status = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default());
+        Exit { interrupt, ..Exit::silent(status as u8) }
     }
 
     /// Stops along with the command, so that the shell sees Ctrl-Z, and goes on with it after `fg`.
@@ -102,40 +113,48 @@ impl Job {
             }
         }
         if guard.loss().is_none() {
-            self.signal(Signal::SIGCONT);
+            killpg(self.group, Signal::SIGCONT).ok();
         }
     }
 
-    /// Ends whatever is left of the group: with SIGTERM now, and with SIGKILL at `kill_at`.
+    /// Ends whatever is left of the command: with SIGTERM now, and with SIGKILL at `kill_at`.
     pub async fn end(mut self, kill_at: Instant) {
-        if self.lives() && Instant::now() < kill_at {
+        let mut family = Family::new(self.group, getpid(), self.watchdog.pid());
+        if self.lives(&mut family) && Instant::now() < kill_at {
             self.watchdog.only_kill_at(kill_at);
-            self.signal(Signal::SIGTERM);
-            self.wait_until(kill_at).await;
+            family.terminate();
+            while self.lives(&mut family) && Instant::now() < kill_at {
+                sleep(Duration::from_millis(2)).await;
+            }
         }
-        if self.lives() {
-            self.signal(Signal::SIGKILL);
-            self.wait_until(Instant::now() + Duration::from_secs(1)).await;
+        // A process of another user, or one stuck in the kernel, cannot be waited for without end.
+        let give_up = Instant::now() + Duration::from_secs(1);
+        while self.lives(&mut family) && Instant::now() < give_up {
+            family.kill();
+            sleep(Duration::from_millis(2)).await;
         }
         self.pass_terminal(self.group, getpgrp());
     }
 
-    async fn wait_until(&mut self, time: Instant) {
-        while self.lives() && Instant::now() < time {
-            sleep(Duration::from_millis(2)).await;
+    fn lives(&mut self, family: &mut Family) -> bool {
+        while let Some((child, status)) = next_change_in_a_child() {
+            if status.stopped_signal().is_none() {
+                self.watchdog.forget_if_it_was(child);
+            }
         }
-    }
-
-    fn lives(&mut self) -> bool {
-        while let Ok(status) = waitpid(None, Some(WaitPidFlag::WNOHANG))
-            && status != WaitStatus::StillAlive
-        {
-            self.watchdog.note_reaped(status);
-        }
-        killpg(self.group, None).is_ok()
+        family.lives()
     }
 
     fn pass_terminal(&self, from: Pid, to: Pid) -> bool {
         self.terminal.as_ref().is_some_and(|terminal| terminal.pass(from, to))
     }
+}
+
+/// nix's `waitpid` reaps a child that a real-time signal has ended, and then loses its id.
+#[expect(unsafe_code, reason = "the standard library cannot wait for any child, or for a stop")]
+fn next_change_in_a_child() -> Option<(Pid, ExitStatus)> {
+    let mut status = 0;
+    // SAFETY: `status` outlives the call.
+    let child = unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG | libc::WUNTRACED) };
+    (child > 0).then(|| (Pid::from_raw(child), ExitStatus::from_raw(status)))
 }

@@ -1,8 +1,9 @@
 //! `latchd run`: a command that never outlives its lock.
 
+mod family;
 mod job;
 pub mod signals;
-mod terminal;
+pub mod terminal;
 pub mod watchdog;
 
 use std::{
@@ -24,6 +25,7 @@ use super::{
 use crate::{
     api::Code,
     client::{Guard, Held, Loss},
+    lock::Key,
 };
 
 /// The time between SIGTERM and SIGKILL when there is no term left to use.
@@ -34,8 +36,8 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
     override_usage = "latchd run [OPTIONS] <KEY>... -- <COMMAND>...\n       latchd run [OPTIONS] <KEY>... -c <SCRIPT>"
 )]
 #[command(
-    after_help = "The command gets LATCHD_KEY, LATCHD_LEASE and LATCHD_FENCE. If the lock is lost, its process group is \
-ended before anyone else can be granted it.
+    after_help = "The command gets LATCHD_KEY, LATCHD_LEASE and LATCHD_FENCE. If renewals fail, it is ended before \
+the lock is. What it leaves running is ended too, unless that has a session of its own (setsid).
 
 Exit status: the command's, or 75 busy, 76 the lock was lost, 69 no node answered, 77 not allowed, 64 bad usage.
 
@@ -93,7 +95,7 @@ impl Run {
             }
         };
         let lost = |loss: Loss, then| Exit::new(exit::LOST, format!("the lock was lost: {loss}; {then}"));
-        let status =
+        let exit =
             outcome.map_err(|loss| lost(loss, "the command was stopped, so check what it left undone"))?;
         match guard.release().await {
             Err(error) if error.code() == Some(Code::NotHeld) => {
@@ -101,13 +103,22 @@ impl Run {
             }
             Err(error) => {
                 output::warn(&format!("the lock stays taken until its term ends, as {error}"));
-                Err(Exit::silent(status))
+                Err(exit)
             }
-            Ok(()) => Err(Exit::silent(status)),
+            Ok(()) => Err(exit),
         }
     }
 
     fn command(&self) -> Result<Command, Exit> {
+        // flock(1) needs no `--`, so `latchd run KEY bash -c …` is a likely slip. It would lock the key `bash`.
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let is_program =
+            |key: &&Key| std::env::split_paths(&path).any(|folder| folder.join(&***key).is_file());
+        if let Some(key) = self.take.keys[1..].iter().find(is_program).filter(|_| self.script.is_some()) {
+            return Err(Exit::usage(format!(
+                "{key:?} is a program, but stands among the keys; put the command after `--`"
+            )));
+        }
         let shell =
             || std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into());
         let words = self
@@ -141,7 +152,7 @@ impl Run {
 
 /// Returns the command's exit status, or the loss that it was stopped for. Either way, nothing
 /// of its process group is left.
-async fn supervise(mut job: Job, guard: &Guard, signals: &mut Signals) -> Result<u8, Loss> {
+async fn supervise(mut job: Job, guard: &Guard, signals: &mut Signals) -> Result<Exit, Loss> {
     let mut deadline = guard.deadline();
     let outcome = loop {
         tokio::select! {
@@ -154,15 +165,15 @@ async fn supervise(mut job: Job, guard: &Guard, signals: &mut Signals) -> Result
                 Err(loss) => break Err(loss),
             },
             signal = signals.next() => match signal {
-                Signal::SIGCHLD => if let Some(status) = job.follow(guard).await {
-                    break guard.loss().map_or(Ok(status), Err);
+                Signal::SIGCHLD => if let Some(exit) = job.follow(guard).await {
+                    break guard.loss().map_or(Ok(exit), Err);
                 },
-                signal => job.signal(signal),
+                signal => job.forward(signal),
             },
         }
     };
     let last_moment = watchdog::kill_time(deadline, guard.notice());
-    let kill_at = if outcome == Err(Loss::Unrenewed) {
+    let kill_at = if matches!(outcome, Err(Loss::Unrenewed)) {
         last_moment
     } else {
         last_moment.min(Instant::now() + LAST_WORDS)

@@ -3,8 +3,8 @@
 use std::fs::File;
 
 use nix::{
-    sys::signal::{SigHandler, Signal, killpg},
-    unistd::{Pid, tcgetpgrp, tcsetpgrp},
+    sys::signal::{SigHandler, Signal, kill, killpg},
+    unistd::{Pid, getpgrp, getpid, getsid, tcgetpgrp, tcsetpgrp},
 };
 
 use super::signals::with_handler;
@@ -27,6 +27,14 @@ impl Terminal {
         // A process outside the foreground is stopped for this, unless it ignores SIGTTOU.
         tcgetpgrp(&self.0) == Ok(from)
             && with_handler(Signal::SIGTTOU, SigHandler::SigIgn, |_| tcsetpgrp(&self.0, to).is_ok())
+    }
+
+    /// Ends this process by SIGINT, along with `target`. A shell stops its script for Ctrl-C only if
+    /// its child ends that way; it sees the status 130 all the same.
+    pub fn interrupt(&self, target: Pid) {
+        if tcgetpgrp(&self.0) == Ok(getpgrp()) && getsid(None) != Ok(getpid()) {
+            with_handler(Signal::SIGINT, SigHandler::SigDfl, |_| kill(target, Signal::SIGINT).ok());
+        }
     }
 
     /// Takes the terminal for `own` from a group that no longer exists.

@@ -12,22 +12,27 @@ use std::{
 };
 
 use nix::{
-    sys::{
-        signal::{SigSet, Signal, killpg},
-        wait::WaitStatus,
-    },
+    sys::signal::SigSet,
     time::{ClockId, clock_gettime},
-    unistd::{Pid, getpid},
+    unistd::{Pid, getpid, getppid},
 };
 use tokio::time::Instant;
 
-use super::LAST_WORDS;
+use super::{LAST_WORDS, family::Family};
 use crate::lock::{Micros, micros};
 
 /// Its name in a process list. `pkill latchd` must miss it.
 pub const NAME: &str = "lock-watchdog";
 
-/// A kind and two numbers. Times are on the system's monotonic clock, which both processes share.
+/// Both processes share it, and it goes on while the machine sleeps, as the lease's term does.
+#[cfg(target_os = "linux")]
+const CLOCK: ClockId = ClockId::CLOCK_BOOTTIME;
+#[cfg(not(target_os = "linux"))]
+const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
+/// Timers do stop while the machine sleeps.
+const LONGEST_NAP: Duration = Duration::from_millis(250);
+
+/// A kind and two numbers.
 type Order = [[u8; 8]; 3];
 /// The command's process group.
 const GROUP: u64 = 0;
@@ -38,6 +43,7 @@ const TIMES: u64 = 1;
 pub struct Watchdog {
     process: Option<Child>,
     orders: PipeWriter,
+    times: [Micros; 2],
 }
 
 /// When the command is killed if its term, which ends at `deadline`, is not renewed.
@@ -53,33 +59,48 @@ impl Watchdog {
             if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
         let mut command = Command::new(binary);
         command.arg0(NAME).process_group(0).stdin(reader).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self { process: Some(command.spawn()?), orders })
+        Ok(Self { process: Some(command.spawn()?), orders, times: [Micros::MAX; 2] })
     }
 
     /// What the command calls between fork and exec.
     pub fn enlister(&self) -> io::Result<impl Fn() -> io::Result<()> + use<>> {
         let orders = self.orders.try_clone()?;
-        Ok(move || send(&orders, [GROUP, getpid().as_raw().unsigned_abs().into(), 0]))
+        Ok(move || send(&orders, group_order(getpid())))
     }
 
     /// Its SIGTERM comes later than `run`'s own would, so the command gets only one.
     pub fn allow_until(&mut self, deadline: Instant, notice: Duration) {
-        send(
-            &self.orders,
-            [TIMES, monotonic(deadline - notice * 2 / 3), monotonic(kill_time(deadline, notice))],
-        )
-        .ok();
+        self.set_times([deadline - notice * 2 / 3, kill_time(deadline, notice)].map(monotonic));
     }
 
     pub fn only_kill_at(&mut self, time: Instant) {
-        send(&self.orders, [TIMES, Micros::MAX, monotonic(time)]).ok();
+        self.set_times([Micros::MAX, monotonic(time)]);
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        self.process.as_ref().map(|process| Pid::from_raw(process.id().cast_signed()))
     }
 
     /// Once it has been reaped, its process id may be someone else's.
-    pub fn note_reaped(&mut self, status: WaitStatus) {
-        if let WaitStatus::Exited(reaped, _) | WaitStatus::Signaled(reaped, ..) = status {
-            self.process.take_if(|process| process.id().cast_signed() == reaped.as_raw());
+    pub fn forget_if_it_was(&mut self, reaped: Pid) -> bool {
+        let was = self.pid() == Some(reaped);
+        self.process.take_if(|_| was).is_some()
+    }
+
+    /// If someone has killed it, another takes over its orders.
+    pub fn replace_if_it_was(&mut self, reaped: Pid, command: Pid) {
+        if self.forget_if_it_was(reaped)
+            && let Ok(successor) = Self::start()
+        {
+            let times = std::mem::replace(self, successor).times;
+            self.set_times(times);
+            send(&self.orders, group_order(command)).ok();
         }
+    }
+
+    fn set_times(&mut self, times: [Micros; 2]) {
+        self.times = times;
+        send(&self.orders, [TIMES, times[0], times[1]]).ok();
     }
 }
 
@@ -103,29 +124,33 @@ pub fn main() -> ExitCode {
         {}
     });
 
-    let (mut group, mut term_at, mut kill_at) = (None, Micros::MAX, Micros::MAX);
-    let signal =
-        |group: Option<Pid>, signal: Option<Signal>| group.is_some_and(|group| killpg(group, signal).is_ok());
-    let mut orphaned = false;
+    let (parent, mut family, mut orphaned) = (getppid(), None::<Family>, false);
+    let (mut term_at, mut kill_at) = (Micros::MAX, Micros::MAX);
     while now() < kill_at {
         if now() >= term_at {
             term_at = Micros::MAX;
-            signal(group, Some(Signal::SIGTERM));
-            signal(group, Some(Signal::SIGCONT));
+            family.iter_mut().for_each(Family::terminate);
         }
-        match orders.recv_timeout(Duration::from_micros(term_at.min(kill_at).saturating_sub(now()))) {
-            Ok([GROUP, id, _]) => group = Some(Pid::from_raw(id as i32)),
+        let next = Duration::from_micros(term_at.min(kill_at).saturating_sub(now()));
+        match orders.recv_timeout(next.min(LONGEST_NAP)) {
+            Ok([GROUP, id, _]) => {
+                family = Some(Family::new(Pid::from_raw(id as i32), parent, Some(getpid())))
+            }
             Ok([_, term, kill]) => (term_at, kill_at) = (term, kill),
             Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) if !signal(group, None) => return ExitCode::SUCCESS,
+            Err(RecvTimeoutError::Disconnected) if !family.as_mut().is_some_and(Family::lives) => break,
             Err(RecvTimeoutError::Disconnected) if orphaned => std::thread::sleep(Duration::from_millis(2)),
             Err(RecvTimeoutError::Disconnected) => {
                 (orphaned, term_at, kill_at) = (true, 0, kill_at.min(now() + micros(LAST_WORDS)));
             }
         }
     }
-    signal(group, Some(Signal::SIGKILL));
+    family.iter_mut().for_each(Family::kill);
     ExitCode::SUCCESS
+}
+
+fn group_order(command: Pid) -> [u64; 3] {
+    [GROUP, command.as_raw().unsigned_abs().into(), 0]
 }
 
 fn send(mut orders: &PipeWriter, order: [u64; 3]) -> io::Result<()> {
@@ -133,7 +158,7 @@ fn send(mut orders: &PipeWriter, order: [u64; 3]) -> io::Result<()> {
 }
 
 fn now() -> Micros {
-    micros(clock_gettime(ClockId::CLOCK_MONOTONIC).expect("every system has this clock").into())
+    micros(clock_gettime(CLOCK).expect("every system has this clock").into())
 }
 
 fn monotonic(time: Instant) -> Micros {

@@ -3,7 +3,7 @@
 //! The redis crate's managed connections are not used: they reconnect and resend unseen, and a
 //! node has to know whenever it may be talking to another server.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use redis::{
     AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, ServerError, Value,
@@ -13,6 +13,7 @@ use tokio::{sync::mpsc, time::Instant};
 
 use super::{
     dial::{Dialer, Role},
+    replicas::Replicas,
     script::{self, LENIENT, Names, STRICT, Variant},
     url::{Address, Kind},
 };
@@ -21,24 +22,27 @@ use crate::store::{Commit, FORMAT_VERSION, Notice, Receipt, StoreError, random_i
 /// How long a write waits for a replica before it counts that replica as missing.
 const WAIT_MS: u32 = 250;
 
+/// What a node knows of a primary, beyond any one connection to it.
+#[derive(Clone)]
+pub struct Primary {
+    pub address: Address,
+    pub replicas: Arc<Mutex<Replicas>>,
+}
+
 pub struct Link {
     /// The owner of the partition.
     pub primary: Address,
+    replicas: Arc<Mutex<Replicas>>,
     /// The connection is to a node that is importing the slot from that owner.
     asking: bool,
     connection: MultiplexedConnection,
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
     /// `INFO` is denied, so it is not asked again.
     blind: bool,
     mute: bool,
-    /// The replicas that keep up.
-    replicas: u32,
-    most_replicas: u32,
-    short_since: Option<Instant>,
 }
 
 pub struct Fault {
@@ -56,7 +60,7 @@ impl From<StoreError> for Fault {
 impl Link {
     pub async fn open(
         dialer: &Dialer,
-        primary: Address,
+        Primary { address: primary, replicas }: Primary,
         importer: Option<Address>,
         names: &Names,
         notices: mpsc::UnboundedSender<Notice>,
@@ -72,8 +76,8 @@ impl Link {
         let mut connection = dialer.dial(importer.as_ref().unwrap_or(&primary), role, config).await?;
         let heard = redis::cmd("SSUBSCRIBE").arg(&names.channel).exec_async(&mut connection).await.is_ok()
             && redis::cmd("SPUBLISH").arg(&names.channel).arg("").exec_async(&mut connection).await.is_ok();
-        let state = State { mute: !heard, short_since: Some(Instant::now()), ..State::default() };
-        Ok(Self { primary, asking: importer.is_some(), connection, state: Mutex::new(state) })
+        let state = State { mute: !heard, blind: false };
+        Ok(Self { primary, replicas, asking: importer.is_some(), connection, state: Mutex::new(state) })
     }
 
     pub async fn commit(&self, names: &Names, commit: &Commit) -> Result<Receipt, Fault> {
@@ -94,7 +98,7 @@ impl Link {
 
     /// Since when writes have not reached every replica that this primary has had, or any at all.
     pub fn short_of_replicas_since(&self) -> Option<Instant> {
-        self.state().short_since
+        self.replicas().short_since
     }
 
     /// Sends a command about the hash, and then waits for `replicas` to have what it wrote.
@@ -114,7 +118,7 @@ impl Link {
             Value::ServerError(error) => Err(self.refusal(&error)),
             reply => {
                 if let Some(waited) = replies.next() {
-                    self.count_replicas(redis::from_redis_value(waited).unwrap_or(0));
+                    self.replicas().confirmed(redis::from_redis_value(waited).unwrap_or(0));
                 }
                 Ok(reply)
             }
@@ -128,12 +132,10 @@ impl Link {
         identity: &str,
         commit: &Commit,
     ) -> Result<Receipt, Fault> {
-        let replicas = {
-            let state = self.state();
-            // Without `INFO`, a `WAIT` for none is the only way to learn of a replica.
-            let counting = state.blind && commit.changes.is_empty();
-            (counting || (state.replicas > 0 && commit.writes())).then_some(state.replicas)
-        };
+        // Without `INFO`, a `WAIT` for none is the only way to learn of a replica.
+        let counting = self.state().blind && commit.changes.is_empty();
+        let replicas =
+            Some(self.replicas().in_step).filter(|count| counting || (*count > 0 && commit.writes()));
         let reply = match self.send(variant.call(names, identity, commit), replicas).await {
             Err(Fault { error: StoreError::Unreached(cause), .. }) if cause.contains("NOSCRIPT") => {
                 self.send(redis::cmd("SCRIPT").arg("LOAD").arg(&variant.source).clone(), None).await?;
@@ -164,22 +166,12 @@ impl Link {
             self.state().blind = true;
             return Ok(random_id().to_string());
         };
-        let keeps_up = |line: &&str| {
-            line.contains("state=online") && line.split(',').any(|part| ["lag=0", "lag=1"].contains(&part))
-        };
-        self.count_replicas(info.lines().filter(keeps_up).count() as u32);
+        self.replicas().reported(&info);
         Ok(format!("{run:.12}{replication:.12}"))
     }
 
-    fn count_replicas(&self, replicas: u32) {
-        let mut state = self.state();
-        state.most_replicas = state.most_replicas.max(replicas);
-        if replicas < state.replicas {
-            state.short_since = Some(Instant::now());
-        } else if replicas > 0 && replicas == state.most_replicas {
-            state.short_since = None;
-        }
-        state.replicas = replicas;
+    fn replicas(&self) -> MutexGuard<'_, Replicas> {
+        self.replicas.lock().expect("nothing panics while it holds the replicas")
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

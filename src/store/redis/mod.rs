@@ -6,6 +6,7 @@
 mod dial;
 mod link;
 mod locator;
+mod replicas;
 mod scan;
 mod script;
 mod url;
@@ -21,8 +22,9 @@ use tokio::sync::mpsc;
 pub use self::url::RedisUrl;
 use self::{
     dial::Dialer,
-    link::{Fault, Link},
+    link::{Fault, Link, Primary},
     locator::Locator,
+    replicas::Replicas,
     script::Names,
     url::{Address, Kind},
 };
@@ -80,7 +82,7 @@ struct RedisStore {
 struct State {
     link: Option<Arc<Link>>,
     /// Where to go while no majority names a primary.
-    last_primary: Option<Address>,
+    last_primary: Option<Primary>,
     /// While the slot is being moved: the node that has the hash already.
     importer: Option<Address>,
 }
@@ -162,7 +164,11 @@ impl RedisStore {
             let state = self.state();
             (state.last_primary.clone(), state.importer.clone())
         };
-        let primary = self.locator.find(self.partition, last).await?;
+        let address =
+            self.locator.find(self.partition, last.as_ref().map(|last| last.address.clone())).await?;
+        let primary = last
+            .filter(|last| last.address == address)
+            .unwrap_or(Primary { address, replicas: Arc::new(Mutex::new(Replicas::new())) });
         self.state().last_primary = Some(primary.clone());
         let link = Link::open(&self.dialer, primary, importer, &self.names, self.notices.clone()).await?;
         // No change may go to a server before the script has checked which server it is.
