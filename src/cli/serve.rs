@@ -129,10 +129,7 @@ impl Serve {
         let address = self.listen.trim().to_socket_addrs().ok().and_then(|mut found| found.next());
         let address =
             address.ok_or_else(|| Exit::usage("`--listen` is a host and a port, such as 127.0.0.1:7340"))?;
-        let load_tokens = move |token: &Option<String>, file: &Option<PathBuf>| {
-            Tokens::load(token.as_deref(), file.as_deref())
-        };
-        let tokens = load_tokens(&self.token, &self.auth_file).map_err(Exit::usage)?;
+        let tokens = Tokens::load(self.token.as_deref(), self.auth_file.as_deref()).map_err(Exit::usage)?;
         self.refuse_bad_settings(address, &tokens).map_err(Exit::usage)?;
         let location: Location = self.store.as_deref().unwrap_or("file:").parse().map_err(Exit::usage)?;
         let tls =
@@ -163,7 +160,7 @@ impl Serve {
                 tokio::select! {
                     _ = terminate.recv() => break,
                     _ = interrupt.recv() => break,
-                    _ = hang_up.recv(), if self.auth_file.is_some() => match load_tokens(&self.token, &self.auth_file) {
+                    _ = hang_up.recv(), if self.auth_file.is_some() => match Tokens::load(self.token.as_deref(), self.auth_file.as_deref()) {
                         Ok(tokens) => {
                             app.access().reload(tokens);
                             tracing::info!("reloaded the auth file");

@@ -120,6 +120,12 @@ impl Holder {
         }
     }
 
+    /// Damaged bytes can decode to numbers that no sum or reply could carry.
+    pub(super) fn is_in_range(&self) -> bool {
+        let numbers = [self.acquired_at, self.renewed_at, self.expires_at, self.held_until, self.fence.get()];
+        numbers.iter().all(|number| *number <= Fence::MAX) && self.ttl.micros() <= Ttl::MAX.micros()
+    }
+
     /// Leaves at least `ttl` from the commit on. Terms never add up and never shorten.
     pub(super) fn start_term(&mut self, ttl: Ttl, now: Micros) {
         self.ttl = ttl;

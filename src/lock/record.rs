@@ -37,7 +37,7 @@ impl Record {
             // An empty record is never stored, so these bytes only look like a free key.
             Ok((mut record, [])) if !record.is_empty() => {
                 record.settle(stamp, at);
-                Ok(record)
+                record.holders.iter().all(Holder::is_in_range).then_some(record).ok_or(Unreadable)
             }
             _ => Err(Unreadable),
         }

@@ -22,14 +22,15 @@ use super::{
 };
 use crate::{
     lock::{Key, MILLISECOND, Micros},
-    store::{Header, Notice, Page, Partition, Receipt, Store, StoreError},
+    store::{Header, Notice, Page, Partition, Receipt, StoreError},
 };
 
 /// How often the store is probed, and overdue requests are looked for.
 pub const TICK: Micros = 100 * MILLISECOND;
-/// With two, the node reads requests while the store works, and batches stay large.
-const COMMITS_IN_FLIGHT: usize = 2;
+/// With several, the node reads requests while the store works, and a far store adds little waiting.
+const COMMITS_IN_FLIGHT: usize = 4;
 
+/// How often streams are told that they lag, on a Redis that carries no notices.
 const MUTE_LAG_PERIOD: Micros = 50 * TICK;
 
 pub enum Command {
@@ -106,7 +107,7 @@ impl Engine {
                     store.commit(commit).map(move |result| Landing::Commit(next_flight, result)).boxed(),
                 );
             }
-            if let Some(scan) = engine.next_scan(&*store as &dyn Store) {
+            if let Some(scan) = engine.next_scan(&*store) {
                 landings.push(scan.map(Landing::Scan).boxed());
             }
 

@@ -5,6 +5,7 @@ mod behaviour;
 mod chaos;
 mod commands;
 mod file_store;
+mod formats;
 mod history;
 mod input;
 mod recipes;

@@ -303,3 +303,21 @@ async fn a_primary_that_is_cut_off_with_one_of_its_replicas_grants_nothing() {
     })
     .await;
 }
+
+/// The other node is the only one that could tell from the stamps that the data is old.
+#[tokio::test]
+async fn a_node_that_is_new_to_a_restarted_redis_waits_for_the_others() {
+    let mut redis = Redis::start().await;
+    let link = Proxy::to(redis.port).await;
+    let [old] = nodes(&link.url("redis")).await;
+    redis.exec("SAVE").await;
+    old.take("k?ttl=5m").await;
+    link.set(Traffic::Cut);
+    redis.restart().await;
+    let new = Node::launch(&mut crate::support::latchd(&["serve", "--store", &redis.url()])).await;
+    let rejoin = async {
+        tokio::time::sleep(Duration::from_millis(700)).await;
+        link.set(Traffic::Flowing);
+    };
+    tokio::join!(new.post("k"), rejoin).0.is(409);
+}

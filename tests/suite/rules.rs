@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use latchd::lock::{
-    Claim, Draft, Fence, Holder, Lease, MILLISECOND, Memory, Micros, Mode, Record, SECOND, Verdict,
+    Claim, Delegate, Draft, Fence, Grave, Holder, Lease, LineSummary, MILLISECOND, Memory, Micros, Mode,
+    Record, SECOND, Verdict,
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -159,4 +160,29 @@ proptest! {
         changed[position] = byte;
         prop_assert!(Record::decode(&changed, START, START).ok().is_none_or(|record| !record.is_empty()));
     }
+}
+
+fn one_holder() -> Record {
+    let acquire = Step::Acquire { client: 1, limit: Some(2), shared: true, ttl_ms: 1000, min_hold_ms: 500 };
+    run(&[(vec![acquire], 10, 0)]).pop().unwrap().1
+}
+
+#[test]
+fn a_record_with_an_impossible_time_is_unreadable() {
+    let mut record = one_holder();
+    record.holders[0].expires_at = u64::MAX;
+    assert!(Record::decode(&record.encode(), START, START).is_err());
+}
+
+/// What a release has stored must open in every later one, so these bytes never change within a version.
+#[test]
+fn the_encoding_is_that_of_format_version_1() {
+    let mut record = one_holder();
+    let line = LineSummary { first: START, first_barrier: Some(START + 1), last: START + 2, count: 3 };
+    record.queue.push(Delegate { node: 7, line, deadline: START + SECOND });
+    record.graves.push(Grave { fence: record.holders[0].fence, version: START, until: START + SECOND });
+    let expected = "0110636c69656e742d303030303030303031000101028a80e2c4f2a29903c0843d8a80e2c4f2a299038a80e2c4f2a299\
+        03ca849fc5f2a29903aac280c5f2a29903000001018a80e2c4f2a29903000001078080e2c4f2a29903018180e2c4f2a2\
+        99038280e2c4f2a2990303c0849fc5f2a29903018a80e2c4f2a299038080e2c4f2a29903c0849fc5f2a29903";
+    assert_eq!((latchd::store::FORMAT_VERSION, &*hex::encode(record.encode())), (1, expected));
 }

@@ -19,6 +19,7 @@ use super::{Commit, Page, Receipt, Store, StoreError, Table, wall_clock};
 /// The log is rewritten once it is this much longer than twice the live records.
 const LOG_SLACK_BYTES: usize = 1 << 20;
 
+/// How long the log's thread stays awake for the next job.
 const EAGERNESS: Duration = Duration::from_micros(150);
 
 pub struct FileStore {
