@@ -66,6 +66,12 @@ impl Engine {
                 Fate::Unknown(_) => self.doubt(edit),
             }
         }
+        // The next hand-over waits for the new holder, and nothing waits for the old one.
+        if self.queue.len() > 0 {
+            batch
+                .decisions
+                .sort_by_key(|decision| matches!(decision.outcome, Outcome::Final(_, Ruling::Done)));
+        }
         let mut again = Vec::new();
         for Decision { edits, outcome } in std::mem::take(&mut batch.decisions) {
             match (edits.first().map_or(&fate, |edit| &fates[batch.edits[*edit].group]), outcome) {

@@ -3,7 +3,10 @@
 //! The redis crate's managed connections are not used: they reconnect and resend unseen, and a
 //! node has to know whenever it may be talking to another server.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
 use redis::{
     AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, ServerError, Value,
@@ -21,6 +24,7 @@ use crate::store::{Commit, FORMAT_VERSION, Notice, Receipt, StoreError, random_i
 
 /// How long a write waits for a replica before it counts that replica as missing.
 const WAIT_MS: u32 = 250;
+const NEAR: Duration = Duration::from_micros(100);
 
 /// What a node knows of a primary, beyond any one connection to it.
 #[derive(Clone)]
@@ -43,6 +47,8 @@ struct State {
     /// `INFO` is denied, so it is not asked again.
     blind: bool,
     mute: bool,
+    /// The last round trip took less than [`NEAR`].
+    near: bool,
 }
 
 pub struct Fault {
@@ -76,7 +82,7 @@ impl Link {
         let mut connection = dialer.dial(importer.as_ref().unwrap_or(&primary), role, config).await?;
         let heard = redis::cmd("SSUBSCRIBE").arg(&names.channel).exec_async(&mut connection).await.is_ok()
             && redis::cmd("SPUBLISH").arg(&names.channel).arg("").exec_async(&mut connection).await.is_ok();
-        let state = State { mute: !heard, blind: false };
+        let state = State { mute: !heard, blind: false, near: false };
         Ok(Self { primary, replicas, asking: importer.is_some(), connection, state: Mutex::new(state) })
     }
 
@@ -112,7 +118,7 @@ impl Link {
             pipeline.cmd("WAIT").arg(replicas).arg(WAIT_MS);
         }
         let mut connection = self.connection.clone();
-        let replies = connection.send_packed_commands(&pipeline, 0, pipeline.len()).await;
+        let replies = self.eagerly(connection.send_packed_commands(&pipeline, 0, pipeline.len())).await;
         let mut replies = replies.map_err(|error| self.silence(&error))?.into_iter().skip(self.asking.into());
         match replies.next().unwrap_or(Value::Nil) {
             Value::ServerError(error) => Err(self.refusal(&error)),
@@ -123,6 +129,22 @@ impl Link {
                 Ok(reply)
             }
         }
+    }
+
+    /// Waking a thread takes a third as long as a round trip on one host. So if Redis is that near,
+    /// the thread stays awake for its reply, and serves other requests meanwhile.
+    async fn eagerly<T>(&self, reply: impl Future<Output = T>) -> T {
+        let (sent, near) = (Instant::now(), self.state().near);
+        let stay_awake = async {
+            while near && sent.elapsed() < NEAR {
+                tokio::task::yield_now().await;
+                std::thread::yield_now();
+            }
+            std::future::pending().await
+        };
+        let reply = tokio::select! { biased; reply = reply => reply, never = stay_awake => never };
+        self.state().near = sent.elapsed() < NEAR;
+        reply
     }
 
     async fn run(
