@@ -7,6 +7,11 @@ groups:
         for: 30s
         labels: {severity: page}
         annotations: {summary: "{{ $labels.instance }} cannot reach its store, and grants nothing"}
+      - alert: LatchdUnavailable
+        expr: sum by (instance) (rate(latchd_requests_total{outcome="store_unavailable"}[1m])) > 0
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} keeps answering 503; Redis may be out of memory"}
       - alert: LatchdDegradedGrants
         expr: increase(latchd_degraded_grants_total[5m]) > 0
         labels: {severity: page}

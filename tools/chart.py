@@ -30,7 +30,9 @@ def main() -> None:
         for index, (title, rows) in enumerate(tables)
     ]
     size = f'width="{2 * PANEL_WIDTH + 20}" height="{PANEL_HEIGHT * len(tables) // 2}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    )
     background = f'<rect {size} fill="#fff"/>'
     (DOCS / "performance.svg").write_text("\n".join([head, background, *panels, "</svg>\n"]))
 

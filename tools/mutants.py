@@ -18,7 +18,12 @@ def fails(test: str) -> bool:
     """Whether the tests whose name has `test` in it fail. A mutant must compile."""
     command = ["cargo", "test", "--quiet", "--test", "suite"]
     subprocess.run([*command, "--no-run"], cwd=COPY, check=True, capture_output=True)
-    return subprocess.run([*command, "--", test], cwd=COPY, capture_output=True, check=False).returncode != 0
+    return (
+        subprocess.run(
+            [*command, "--", test], cwd=COPY, capture_output=True, check=False
+        ).returncode
+        != 0
+    )
 
 
 def main() -> int:

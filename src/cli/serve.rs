@@ -147,7 +147,7 @@ impl Serve {
         let service = Service::start(partitions, rand::random(), self.service_limits);
         // An embedded store is ready in a moment, and the first request should find it so.
         while !matches!(location, Location::Redis(_))
-            && matches!(service.readiness().obstacle, Some(service::Obstacle::StoreBusy))
+            && matches!(service.readiness().obstacle, Some(service::Obstacle::Recovering))
         {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }

@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc};
 use axum::{
     Router,
     body::Body,
-    http::{HeaderName, HeaderValue, Method, Request, StatusCode},
+    http::{HeaderName, HeaderValue, Method, Request},
     response::{IntoResponse, Response},
 };
 use hyper::body::Incoming;
@@ -86,11 +86,6 @@ impl Front {
             }
             _ => {
                 let Ok(response) = Box::pin(self.router.clone().call(request)).await;
-                // Swagger UI's own answer for a file that it lacks has no body.
-                if response.status() == StatusCode::NOT_FOUND && response.extensions().get::<Code>().is_none()
-                {
-                    return Err(Failure::new(Code::NotFound, "no such file; Swagger UI is at `/docs`"));
-                }
                 Ok(response)
             }
         }

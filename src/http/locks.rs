@@ -180,7 +180,9 @@ fn check(params: AcquireParams, max_holders: u32) -> Result<Acquire, Invalid> {
             ));
         }
         (_, Some(limit)) if !(1..=max_holders).contains(&limit) => {
-            return Err(Invalid(format!("`limit` must be between 1 and {max_holders}")));
+            return Err(Invalid(format!(
+                "`limit` must be between 1 and {max_holders}, which is `--max-holders`"
+            )));
         }
         (_, Some(_)) => Mode::Shared,
         (mode, None) => mode.unwrap_or_default(),

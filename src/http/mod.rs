@@ -15,6 +15,7 @@ mod problem;
 mod reads;
 mod server;
 mod sets;
+mod swagger;
 mod tokens;
 mod view;
 
@@ -95,6 +96,7 @@ impl App {
             Failure::new(Code::MethodNotAllowed, "this route does not take that method; see `Allow`")
         };
         openapi::routes()
+            .merge(swagger::routes())
             .merge(dashboard::routes())
             .route("/locks/", any(no_key))
             .fallback(no_route)

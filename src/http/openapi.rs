@@ -1,4 +1,4 @@
-//! Builds the router and the OpenAPI document together, from the handlers, and serves Swagger UI.
+//! Builds the router and the OpenAPI document together, from the handlers.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -11,7 +11,6 @@ use utoipa::{
     },
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
-use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use super::{App, events, locks, probes, reads, sets};
 use crate::api::{Code, LockEvent, Problem};
@@ -61,10 +60,7 @@ pub fn document() -> String {
 }
 
 pub fn routes() -> Router<Arc<App>> {
-    let (router, document) = parts();
-    // The validator is a service on the internet.
-    let config = Config::from("/openapi.json").validator_url("none");
-    router.merge(SwaggerUi::new("/docs").url("/openapi.json", document).config(config))
+    parts().0
 }
 
 #[derive(IntoParams)]

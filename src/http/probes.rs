@@ -12,6 +12,7 @@ use super::{App, input::Input, problem::Failure, view};
 use crate::{
     api::{Code, Health, Problem},
     service::Obstacle,
+    store::StoreError,
 };
 
 /// Is the process up?
@@ -41,10 +42,11 @@ pub async fn check_readiness(State(app): State<Arc<App>>) -> Result<Response, Fa
             Failure::new(Code::ShuttingDown, "this node is stopping; use another")
         }
         Some(Obstacle::StoreDown(cause)) => Failure::new(Code::StoreUnavailable, &*cause),
-        Some(Obstacle::StoreBusy) => Failure::new(
+        Some(Obstacle::Recovering) => Failure::new(
             Code::StoreUnavailable,
-            "the store is being joined or is recovering, which takes a few seconds, or else it is out of memory",
+            "the store is being joined or is recovering; wait a few seconds",
         ),
+        Some(Obstacle::StoreFull) => Failure::new(Code::StoreUnavailable, StoreError::Full.to_string()),
     };
     failure.0.store_id = store_id;
     Err(failure)

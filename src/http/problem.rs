@@ -44,7 +44,10 @@ impl From<Refusal> for Failure {
         match refusal {
             Refusal::Locked(state, ticket) => {
                 let why = if state.holders.is_empty() { "has others queued for it" } else { "is taken" };
-                let detail = format!("{:?} {why}; try again later, or queue for it with `wait`", state.key);
+                let detail = format!(
+                    "{:?} {why}; try again later, or queue with `wait` and any `ticket` from this reply",
+                    state.key
+                );
                 let mut failure = Self::new(Code::Locked, detail).with_ticket(ticket);
                 failure.0.holders = Some(view::holders(&state));
                 failure.about(state.key)
@@ -57,7 +60,7 @@ impl From<Refusal> for Failure {
             }
             Refusal::NotHeld(key) => {
                 let detail = format!(
-                    "that lease or fence does not hold {key:?}: it expired, was released or never was; acquire the key again"
+                    "that lease or fence does not hold {key:?}: it expired, was released or never was; see who holds the key now"
                 );
                 Self::new(Code::NotHeld, detail).about(key)
             }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, Fence, Holder, Micros, Mode, SECOND, Stamp};
+use super::{Draft, Fence, Holder, Micros, Mode, NodeId, SECOND, Stamp};
 
 /// How long a grave waits for the write-backs of other nodes.
 pub(super) const GRAVE_LIFE: Micros = 5 * SECOND;
@@ -44,6 +44,15 @@ impl Draft {
             Memory::Holder(holder) => self.restore(holder),
             Memory::Gone(fence, version) => {
                 self.bury(Grave { fence: *fence, version: *version, until: self.now + GRAVE_LIFE });
+            }
+        }
+    }
+
+    /// Makes this node answer for the holders whose own node `is_gone`. Their terms stay as they are.
+    pub fn adopt(&mut self, is_gone: impl Fn(NodeId) -> bool) {
+        for holder in &mut self.record.holders {
+            if holder.writer != self.node && is_gone(holder.writer) {
+                (holder.writer, holder.version, self.changed) = (self.node, None, true);
             }
         }
     }

@@ -15,6 +15,7 @@ use super::{
     clock::StoreClock,
     ledger::Ledger,
     outage::Connection,
+    peers::Peers,
     queue::Queue,
     request::{Request, RequestId},
     slots::Slots,
@@ -60,6 +61,7 @@ pub struct Engine {
     pub slots: Slots,
     pub queue: Queue,
     pub ledger: Ledger,
+    pub peers: Peers,
     pub sweep: Sweep,
     /// Requests that have not been looked at.
     pub inbox: VecDeque<Box<Request>>,
@@ -154,6 +156,7 @@ impl Engine {
             connection: Connection::default(),
             slots: Slots::default(),
             queue: Queue::default(),
+            peers: Peers::default(),
             sweep: Sweep::default(),
             inbox: VecDeque::new(),
             held: VecDeque::new(),

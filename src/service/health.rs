@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::events::{Hub, Update};
+use crate::store::StoreError;
 
 pub struct Health {
     state: Mutex<State>,
@@ -14,7 +15,7 @@ pub struct Health {
 struct State {
     store_id: Option<u64>,
     /// For each partition.
-    ready: Vec<bool>,
+    busy: Vec<Option<Obstacle>>,
     down: Vec<Option<Arc<str>>>,
     closing: bool,
 }
@@ -29,21 +30,23 @@ pub struct Readiness {
 }
 
 /// Why a node cannot grant locks.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Obstacle {
     /// It is stopping.
     ShuttingDown,
     /// The store fails, for this cause.
     StoreDown(Arc<str>),
-    /// The store is being joined, is recovering or is full.
-    StoreBusy,
+    /// The store is being joined, or is in its grace.
+    Recovering,
+    /// The store has no room for new grants.
+    StoreFull,
 }
 
 impl Health {
     pub fn new(partitions: usize, up: Gauge) -> Self {
         let state = State {
             store_id: None,
-            ready: vec![false; partitions],
+            busy: vec![Some(Obstacle::Recovering); partitions],
             down: vec![None; partitions],
             closing: false,
         };
@@ -55,7 +58,7 @@ impl Health {
         let obstacle = match state.down.iter().flatten().next() {
             _ if state.closing => Some(Obstacle::ShuttingDown),
             Some(cause) => Some(Obstacle::StoreDown(cause.clone())),
-            None => state.ready.contains(&false).then_some(Obstacle::StoreBusy),
+            None => state.busy.iter().flatten().next().cloned(),
         };
         Readiness { store_id: state.store_id.map(|id| format!("{id:012x}")), obstacle }
     }
@@ -66,8 +69,13 @@ impl Health {
         }
     }
 
-    pub fn set_ready(&self, partition: usize, ready: bool) {
-        self.state().ready[partition] = ready;
+    pub fn set_obstacle(&self, partition: usize, obstacle: Option<Obstacle>) {
+        let mut state = self.state();
+        let was_full = state.busy.contains(&Some(Obstacle::StoreFull));
+        state.busy[partition] = obstacle;
+        if !was_full && state.busy[partition] == Some(Obstacle::StoreFull) {
+            tracing::error!("{}", StoreError::Full);
+        }
     }
 
     pub fn close(&self) {

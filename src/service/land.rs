@@ -82,7 +82,9 @@ impl Engine {
                     }
                 }
                 (Fate::Won, Outcome::Queued(id)) => {
-                    self.queue.get_mut(id).into_iter().for_each(|waiter| waiter.counted = true)
+                    if let Some(waiter) = self.queue.get_mut(id) {
+                        waiter.counted = true;
+                    }
                 }
                 (Fate::Won, Outcome::Standing(id)) => {
                     if let Some(standby) = self.queue.get_mut(id) {
@@ -107,6 +109,7 @@ impl Engine {
             }
         }
         again.extend(self.held.drain(..));
+        again.iter_mut().for_each(|request| request.stopped_at = None);
         again.sort_unstable_by_key(|request| request.id);
         again.into_iter().rev().for_each(|request| self.inbox.push_front(request));
         for fate in fates {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::{
     batch::{Batch, Edit, Kind, Outcome, Ruling},
     engine::{Engine, TICK},
+    health::Obstacle,
     land::Fate,
     request::{Limit, Outage, Refusal, Request, RequestId, Ticket},
     send::COMMIT_LIFE,
@@ -38,7 +39,8 @@ pub struct Connection {
     pub round_trip: Micros,
     /// A node that has just joined grants nothing before this time.
     pub settled_at: Micros,
-    ready: bool,
+    /// What the node's health was last told.
+    reported: Option<Option<Obstacle>>,
 }
 
 impl Engine {
@@ -200,10 +202,14 @@ impl Engine {
     }
 
     pub fn report_readiness(&mut self) {
-        let down = self.connection.down.is_some() || self.header.epoch == 0;
-        let ready = !(down || self.in_grace() || self.header.full);
-        if std::mem::replace(&mut self.connection.ready, ready) != ready {
-            self.node.health.set_ready(self.partition, ready);
+        let joining = self.connection.down.is_some() || self.header.epoch == 0 || self.in_grace();
+        let obstacle = if joining {
+            Some(Obstacle::Recovering)
+        } else {
+            self.header.full.then_some(Obstacle::StoreFull)
+        };
+        if self.connection.reported.replace(obstacle.clone()).as_ref() != Some(&obstacle) {
+            self.node.health.set_obstacle(self.partition, obstacle);
         }
     }
 }

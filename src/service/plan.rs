@@ -103,6 +103,7 @@ impl Engine {
                 // During the grace a lease can look stale only because the store's clock has stepped.
                 if !batch.recovering {
                     steps::stale_check(&mut draft);
+                    draft.adopt(|writer| self.peers.is_gone(writer, self.now));
                 }
                 let group = batch.edits.len();
                 batch.edits.push(Edit { key: key.clone(), read, body: None, draft, concerns_others, group });

@@ -68,17 +68,18 @@ impl Engine {
         }
         self.header = Header { last_stamp: self.header.last_stamp.max(header.last_stamp), ..header.clone() };
 
-        let mut gap = self.shared && !joining && (!same_epoch || silence > WATCH_LIFE);
+        let mut gap = !joining && (!same_epoch || (self.shared && silence > WATCH_LIFE));
         if batch.kind == Kind::Rejoin {
             (self.connection.trusted, self.connection.clock_stepped) = (true, false);
             gap |= self.connection.down.take().is_some();
             self.node.health.store_up(self.partition, &self.node.events);
         }
-        if (gap || (!joining && !same_epoch)) && self.connection.trusted {
-            // Notices may have been missed, so any kept record may be out of date.
-            self.slots.review_all();
+        if gap || joining || self.header.mute || self.in_grace() {
+            self.peers.deaf_until(self.now);
         }
+        // Notices may have been missed, so any stream and any kept record may be out of date.
         if gap && self.connection.trusted {
+            self.slots.review_all();
             self.node.events.lag_all();
         }
     }

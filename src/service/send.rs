@@ -50,6 +50,13 @@ impl Engine {
             changes: Vec::with_capacity(batch.edits.len()),
             ..Commit::default()
         };
+        if batch.kind == Kind::Probe
+            && self.shared
+            && !self.header.mute
+            && self.peers.heartbeat_is_due(self.now)
+        {
+            append(&mut commit.notes, &self.node.id);
+        }
         for position in 0..batch.edits.len() {
             let group = batch.group_of(position);
             let edit = &mut batch.edits[position];
@@ -89,6 +96,7 @@ impl Engine {
     /// Notices are hints: the compare, the refresh and the deadlines find whatever they miss.
     pub fn hear(&mut self, notice: &Notice) {
         let Ok((sender, mut rest)) = postcard::take_from_bytes::<NodeId>(&notice.notes) else { return };
+        self.peers.heard(sender, self.now);
         while let Ok((note, tail)) = postcard::take_from_bytes::<Note<Vec<Event>>>(rest) {
             rest = tail;
             let Ok(key) = note.key.parse::<Key>() else { return };

@@ -1,31 +1,15 @@
 //! Decides acquires: who is granted in this batch, who queues, and who has waited long enough.
 
 use super::{
-    batch::{BATCH_SIZE, Batch, Edits, Outcome, Ruling},
+    batch::{BATCH_SIZE, Batch, Edits, Outcome},
     engine::Engine,
-    plan::granted,
-    request::{Limit, Outage, Refusal, Request, RequestId, Step},
+    judge::{Judgement, conclude},
+    request::{Limit, Refusal, Request, RequestId, Step},
 };
-use crate::{
-    lock::{Draft, Key, Record, Verdict},
-    store::StoreError,
-};
+use crate::lock::{Draft, Key, Record, Verdict};
 
 /// A waiting set takes a place for each key. This many places count as one waiter.
 const PLACES_PER_WAITER: usize = 10;
-
-/// What the rules make of an acquire on all of its keys.
-enum Judgement {
-    /// It can have them all. `fresh` if some are not its own yet.
-    Free {
-        fresh: bool,
-    },
-    /// Its lease has been granted them.
-    Repeat,
-    /// The edit at this position is in the way.
-    Taken(usize),
-    Refused(Refusal),
-}
 
 impl Engine {
     /// Grants a new acquire if nobody is ahead of it, and otherwise puts it in line.
@@ -35,7 +19,6 @@ impl Engine {
             let local = self.queue.line(&edit.key).map_or(0, |line| line.summary().last + 1);
             edit.draft.next_arrival().max(local)
         };
-        request.stopped_at = None;
         let (acquire, step) = request.acquire().expect("only acquires are admitted");
         let last = edits.iter().map(behind).max().unwrap_or_default();
         request.place = Some(match acquire.ticket {
@@ -51,7 +34,7 @@ impl Engine {
             || self.queue.places() + edits.len() > PLACES_PER_WAITER * limits.max_waiters + limits.max_keys;
         let judgement = match self.judge(batch, &request, &edits) {
             judgement @ (Judgement::Repeat | Judgement::Refused(_)) => judgement,
-            _ if self.header.full => Judgement::Refused(store_is_full()),
+            _ if self.header.full => Judgement::store_is_full(),
             Judgement::Free { .. } if leases > limits.max_leases => {
                 Judgement::Refused(Refusal::LimitReached(Limit::Leases))
             }
@@ -65,7 +48,7 @@ impl Engine {
                 return self.enqueue(request);
             }
         };
-        Self::conclude(batch, request, edits, judgement);
+        conclude(batch, request, edits, judgement);
     }
 
     /// Grants from the head of every line in the batch, then turns away those whose wait is over.
@@ -92,7 +75,7 @@ impl Engine {
                 judgement => judgement,
             };
             shortened.extend_from_slice(&edits);
-            Self::conclude(batch, request, edits, judgement);
+            conclude(batch, request, edits, judgement);
         }
         self.grant_heads(batch, shortened);
     }
@@ -114,10 +97,9 @@ impl Engine {
                     Ok(edits) => pending.extend(edits.into_iter().filter(|other| *other != edit)),
                     Err(at) => {
                         let at = batch.edits[at].key.clone();
-                        self.queue
-                            .get_mut(id)
-                            .into_iter()
-                            .for_each(|head| head.stopped_at = Some(at.clone()));
+                        if let Some(head) = self.queue.get_mut(id) {
+                            head.stopped_at = Some(at);
+                        }
                         break;
                     }
                 }
@@ -167,7 +149,7 @@ impl Engine {
         let request = self.queue.get(id).ok_or(edit)?;
         let judgement = match self.judge(batch, request, &edits) {
             Judgement::Taken(at) => return Err(at),
-            Judgement::Free { .. } if self.header.full => Judgement::Refused(store_is_full()),
+            Judgement::Free { .. } if self.header.full => Judgement::store_is_full(),
             Judgement::Free { .. } if request.acquire().is_some_and(|(_, step)| step == Step::Standby) => {
                 batch.decide(edits, Outcome::Standing(id));
                 return Err(edit);
@@ -175,7 +157,7 @@ impl Engine {
             judgement => judgement,
         };
         let request = self.unqueue(id).ok_or(edit)?;
-        Self::conclude(batch, request, edits.clone(), judgement);
+        conclude(batch, request, edits.clone(), judgement);
         Ok(edits)
     }
 
@@ -195,59 +177,7 @@ impl Engine {
             };
             let Some(request) = self.dequeue(id) else { continue };
             let judgement = self.judge(batch, &request, &edits);
-            Self::conclude(batch, request, edits, judgement);
+            conclude(batch, request, edits, judgement);
         }
     }
-
-    fn judge(&self, batch: &Batch, request: &Request, edits: &[usize]) -> Judgement {
-        let (acquire, step) = request.acquire().expect("only acquires are judged");
-        let arrival = request.place.expect("an acquire is placed before it is judged");
-        let mismatch =
-            |edit: usize| Judgement::Refused(Refusal::LeaseMismatch(batch.edits[edit].key.clone()));
-        let (mut own, mut fresh, mut obstacle) = (None, false, None);
-        for &edit in edits {
-            match batch.edits[edit].draft.judge(&acquire.claim, arrival, self.node.limits.max_holders) {
-                Verdict::Mismatch => return mismatch(edit),
-                Verdict::Tentative if step == Step::Whole => return mismatch(edit),
-                Verdict::Tentative => {}
-                Verdict::Repeat => own = Some(edit),
-                Verdict::Free => fresh = true,
-                Verdict::Taken => obstacle = obstacle.or(Some(Judgement::Taken(edit))),
-                Verdict::Crowded => {
-                    obstacle = Some(Judgement::Refused(Refusal::LimitReached(Limit::Holders)))
-                }
-            }
-        }
-        match (own, obstacle) {
-            (Some(edit), obstacle) if fresh || obstacle.is_some() => mismatch(edit),
-            (Some(_), _) => Judgement::Repeat,
-            (None, obstacle) => obstacle.unwrap_or(Judgement::Free { fresh }),
-        }
-    }
-
-    fn conclude(batch: &mut Batch, request: Box<Request>, edits: Edits, judgement: Judgement) {
-        let (acquire, step) = request.acquire().expect("only acquires are concluded");
-        let claim = &acquire.claim;
-        let ruling = match (judgement, step) {
-            (Judgement::Taken(edit), _) => Ruling::Locked(edit),
-            (Judgement::Refused(refusal), _) => Ruling::Refused(refusal),
-            (Judgement::Repeat, Step::Whole) => granted(batch, &edits, true, |draft| draft.confirm(claim)),
-            (Judgement::Repeat, _) => Ruling::Ready { repeat: true, fresh: false },
-            (Judgement::Free { .. }, Step::Whole) => {
-                batch.granted += edits.len();
-                granted(batch, &edits, false, |draft| Some(draft.grant(claim)))
-            }
-            (Judgement::Free { fresh }, _) => {
-                if step == Step::Reserve {
-                    edits.iter().for_each(|edit| batch.draft(*edit).reserve(claim));
-                }
-                Ruling::Ready { repeat: false, fresh }
-            }
-        };
-        batch.decide(edits, Outcome::Final(request, ruling));
-    }
-}
-
-fn store_is_full() -> Refusal {
-    Refusal::Unavailable(Outage::reachable(&StoreError::Full.to_string()), None)
 }

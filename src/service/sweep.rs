@@ -10,7 +10,7 @@ use crate::{
 };
 
 const PAGE_SIZE: usize = 500;
-const PAUSE_BETWEEN_PASSES: Micros = 5 * SECOND;
+const PAUSE_BETWEEN_PASSES: Micros = 2 * SECOND;
 /// How long a record's own node gets to clear it first.
 const COURTESY: Micros = SECOND / 2;
 
@@ -19,7 +19,6 @@ pub struct Sweep {
     cursor: String,
     next_at: Micros,
     scanning: bool,
-    passes: u64,
 }
 
 impl Engine {
@@ -40,6 +39,7 @@ impl Engine {
             let Ok(record) = stored.decode() else { continue };
             let mut draft = Draft::new(record, self.node.id, self.store_now().saturating_sub(COURTESY));
             draft.drop_stale();
+            draft.adopt(|writer| self.peers.is_gone(writer, self.now));
             if draft.changed || draft.record.written_by(self.node.id).next().is_some() {
                 // The page may be older than a release, so a compare confirms it before it counts.
                 self.slots.entry(&key).known = (!self.shared).then_some(stored);
@@ -48,12 +48,11 @@ impl Engine {
         }
         let sweep = &mut self.sweep;
         sweep.next_at = match page.cursor {
-            // All that an embedded store holds at start is this node's to look after.
-            Some(_) if sweep.passes == 0 && !self.shared => self.now,
+            // Where there was work there is likely more, as after a restart.
+            Some(_) if !self.slots.backlog.is_empty() => self.now,
             Some(_) => self.now + TICK,
             None => self.now + PAUSE_BETWEEN_PASSES,
         };
-        sweep.passes += u64::from(page.cursor.is_none());
         (sweep.cursor, sweep.scanning) = (page.cursor.unwrap_or_default(), false);
     }
 }

@@ -321,3 +321,15 @@ async fn a_node_that_is_new_to_a_restarted_redis_waits_for_the_others() {
     };
     tokio::join!(new.post("k"), rejoin).0.is(409);
 }
+
+#[tokio::test]
+async fn leases_outlast_a_restart_of_every_node_and_a_later_flush() {
+    let redis = Redis::start().await;
+    let [mut a, mut b] = nodes(&redis.url()).await;
+    let stake = Stake::place(&a, &b, async {}).await;
+    a.restart().await;
+    b.restart().await;
+    until(async || a.metric("leases").await + b.metric("leases").await == 5.0).await;
+    redis.exec("FLUSHALL").await;
+    stake.assert_intact(&a, &b).await;
+}

@@ -131,7 +131,8 @@ async fn a_full_redis_still_renews_and_releases_but_grants_nothing() {
     let grant = node.take("held").await;
     redis.exec("CONFIG SET maxmemory 1").await;
     node.post("new?fail_open=true").await.fails(503, "store_unavailable", "out of memory");
-    node.get("/readyz").await.is(503);
+    node.get("/readyz").await.fails(503, "store_unavailable", "out of memory");
+    node.process.says("out of memory").await;
     node.renew(&grant).await.is(200);
     node.release(&grant).await.is(204);
     redis.exec("CONFIG SET maxmemory 0").await;

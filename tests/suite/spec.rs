@@ -66,6 +66,7 @@ async fn in_browser(scenario: &str, node: &Node) {
 #[tokio::test]
 async fn swagger_ui_works_offline_for_a_key_with_a_slash() {
     let node = Node::memory().await;
+    assert_eq!(node.request(Method::GET, "/docs").send().await.unwrap().url().path(), "/docs");
     in_browser("swagger", &node).await;
     assert!(node.is_locked("orders/from/swagger").await);
 }

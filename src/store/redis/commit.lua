@@ -119,10 +119,10 @@ if epoch == known_epoch and now >= not_before and now < not_after
   end
   if wrote then
     last, dirty = stamp + math.max(grants - 1, 0), true
-    if ARGV[4] ~= '' then
-      local notice = struct.pack('>I8I8I8I4', epoch, stamp, now, #lost_list) .. table.concat(lost_list)
-      if type(redis.pcall('SPUBLISH', ARGV[3], notice .. ARGV[4])) == 'table' then mute = 1 end
-    end
+  end
+  if ARGV[4] ~= '' then
+    local notice = struct.pack('>I8I8I8I4', epoch, stamp, now, #lost_list) .. table.concat(lost_list)
+    if type(redis.pcall('SPUBLISH', ARGV[3], notice .. ARGV[4])) == 'table' then mute = 1 end
   end
 end
 
