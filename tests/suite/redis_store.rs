@@ -166,7 +166,7 @@ async fn while_redis_refuses_hangs_or_is_read_only_it_fails_closed_unless_asked(
         let degraded = node.post(&format!("k?fail_open=true&lease={LEASE}")).await.is(200);
         assert!(degraded.body["degraded"] == true && degraded.body["fence"].is_null());
         assert!(
-            (link.accepted() - connections) as u128 <= 3 + started.elapsed().as_millis() / 100,
+            (link.accepted() - connections) as u128 / 2 <= 3 + started.elapsed().as_millis() / 100,
             "retries are paced"
         );
 
@@ -211,4 +211,15 @@ async fn one_commit_can_carry_ten_thousand_keys() {
     assert_eq!(redis.run::<usize>("HLEN latchd:{0}").await, 10_001);
     node.set(Method::DELETE, body).await.is(204);
     assert_eq!(redis.run::<usize>("HLEN latchd:{0}").await, 1);
+}
+
+#[tokio::test]
+async fn a_stream_hears_of_it_when_redis_drops_only_the_subscription() {
+    let redis = Redis::start().await;
+    let [node] = nodes(&redis.url()).await;
+    let mut events = node.events("").await;
+    redis.exec("CLIENT KILL TYPE pubsub").await;
+    while events.next().await.unwrap().0 != "lagged" {}
+    node.take("k").await;
+    events.expect("acquired").await;
 }

@@ -16,7 +16,7 @@
 -- 'R', an 8-byte deadline and an 8-byte node stand in front. A stamp never starts with 'R'.
 
 local VERSION = '1'
-local COMMIT, RECEIPT = '>c8I8I8I8I8I8I8I4I4BBBB', '>I8I8I8I8I8I8I8I8BB'
+local COMMIT, RECEIPT = '>c8I8I8I8I8I8I8I4I4BBBB', '>I8I8I8I8I8I8I8I8I8BB'
 local GRACE, GRACE_STEP, GRACE_CAP, WATCH = 2e6, 1e6, 60e6, 3e6
 local NORMAL, LONG_RECOVERY = 0, 2
 local CHUNK = 2000 -- `unpack` fails at about 8,000 values
@@ -134,6 +134,6 @@ for from = 1, count, CHUNK do
   redis.call('HSET', hash, unpack(puts, from, math.min(count, from + CHUNK - 1)))
 end
 
-reply[1] = struct.pack(RECEIPT, id, epoch, previous, survived, last, now, grace_until, stamp,
+reply[1] = struct.pack(RECEIPT, random, id, epoch, previous, survived, last, now, grace_until, stamp,
   watched and 1 or 0, mute)
 return reply

@@ -1,4 +1,4 @@
-//! One connection to a primary. It carries the commits, their `WAIT`s and the notices.
+//! Two connections to a primary: one for the commits and their `WAIT`s, and one for the notices.
 //!
 //! The redis crate's managed connections are not used: they reconnect and resend unseen, and a
 //! node has to know whenever it may be talking to another server.
@@ -40,6 +40,8 @@ pub struct Link {
     /// The connection is to a node that is importing the slot from that owner.
     asking: bool,
     connection: MultiplexedConnection,
+    /// Apart, since Valkey 9.1 garbles a large message from a script to the connection that runs it.
+    subscriber: MultiplexedConnection,
     state: Mutex<State>,
 }
 
@@ -78,16 +80,28 @@ impl Link {
             _ => Ok(()),
         };
         let role = if dialer.url.kind == Kind::Cluster { Role::Cluster } else { Role::Standalone };
-        let config = AsyncConnectionConfig::new().set_push_sender(forward);
-        let mut connection = dialer.dial(importer.as_ref().unwrap_or(&primary), role, config).await?;
-        let heard = redis::cmd("SSUBSCRIBE").arg(&names.channel).exec_async(&mut connection).await.is_ok()
+        let dial = |config| dialer.dial(importer.as_ref().unwrap_or(&primary), role, config);
+        let config = AsyncConnectionConfig::new();
+        let (mut connection, mut subscriber) =
+            tokio::try_join!(dial(config.clone()), dial(config.set_push_sender(forward)))?;
+        let heard = redis::cmd("SSUBSCRIBE").arg(&names.channel).exec_async(&mut subscriber).await.is_ok()
             && redis::cmd("SPUBLISH").arg(&names.channel).arg("").exec_async(&mut connection).await.is_ok();
         let state = State { mute: !heard, blind: false, near: false };
-        Ok(Self { primary, replicas, asking: importer.is_some(), connection, state: Mutex::new(state) })
+        Ok(Self {
+            primary,
+            replicas,
+            asking: importer.is_some(),
+            connection,
+            subscriber,
+            state: Mutex::new(state),
+        })
     }
 
     pub async fn commit(&self, names: &Names, commit: &Commit) -> Result<Receipt, Fault> {
-        let identity = if commit.changes.is_empty() { self.identify().await? } else { String::new() };
+        let identity = match commit.changes.is_empty() {
+            true => tokio::try_join!(self.identify(), self.check_subscriber())?.0,
+            false => String::new(),
+        };
         let mut receipt = match self.run(&STRICT, names, &identity, commit).await {
             Err(Fault { error: StoreError::Full, .. }) if commit.grants == 0 => {
                 let mut receipt = self.run(&LENIENT, names, &identity, commit).await?;
@@ -158,16 +172,25 @@ impl Link {
         let counting = self.state().blind && commit.changes.is_empty();
         let replicas =
             Some(self.replicas().in_step).filter(|count| counting || (*count > 0 && commit.writes()));
-        let reply = match self.send(variant.call(names, identity, commit), replicas).await {
+        let nonce = random_id();
+        let reply = match self.send(variant.call(names, identity, commit, nonce), replicas).await {
             Err(Fault { error: StoreError::Unreached(cause), .. }) if cause.contains("NOSCRIPT") => {
                 self.send(redis::cmd("SCRIPT").arg("LOAD").arg(&variant.source).clone(), None).await?;
-                self.send(variant.call(names, identity, commit), replicas).await?
+                self.send(variant.call(names, identity, commit, nonce), replicas).await?
             }
             reply => reply?,
         };
         let garbled =
             || StoreError::Unknown(format!("Redis at {} sent a reply that is no receipt", self.primary));
-        Ok(script::receipt(reply).ok_or_else(garbled)?)
+        Ok(script::receipt(reply, nonce).ok_or_else(garbled)?)
+    }
+
+    /// A subscriber that has died would miss notices in silence.
+    async fn check_subscriber(&self) -> Result<(), Fault> {
+        match redis::cmd("PING").exec_async(&mut self.subscriber.clone()).await {
+            Err(error) if error.code().is_none() => Err(self.silence(&error).into()),
+            _ => Ok(()),
+        }
     }
 
     /// Names the server and its line of replication, so that the script notices another one.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use bytes::{Buf, BufMut};
 use redis::{Cmd, Script, Value};
 
-use crate::store::{Commit, Header, Notice, Receipt, Stored, Write, random_id};
+use crate::store::{Commit, Header, Notice, Receipt, Stored, Write};
 
 /// The header's field. No key has a control character, so none can collide with it.
 const HEADER_FIELD: &str = "\x01header";
@@ -33,10 +33,11 @@ impl Variant {
         Self { hash: Script::new(&source).get_hash().into(), source }
     }
 
-    pub fn call(&self, names: &Names, identity: &str, commit: &Commit) -> Cmd {
+    /// `nonce` is random. It names a new epoch if one begins, and comes back in the receipt.
+    pub fn call(&self, names: &Names, identity: &str, commit: &Commit, nonce: u64) -> Cmd {
         let mut beliefs = Vec::with_capacity(68);
         let Commit { node, store_id, epoch, seen, not_before, not_after, .. } = *commit;
-        for number in [node, store_id, epoch, random_id(), seen, not_before, not_after] {
+        for number in [node, store_id, epoch, nonce, seen, not_before, not_after] {
             beliefs.put_u64(number);
         }
         beliefs.put_u32(commit.grants);
@@ -76,10 +77,11 @@ impl Variant {
     }
 }
 
-pub fn receipt(reply: Value) -> Option<Receipt> {
+/// Replies are matched to calls only by their order, and the wrong receipt could grant a taken key.
+pub fn receipt(reply: Value, nonce: u64) -> Option<Receipt> {
     let Value::Array(parts) = reply else { return None };
     let [Value::BulkString(packed), losses @ ..] = &parts[..] else { return None };
-    let mut packed = &packed[..];
+    let mut packed = packed.strip_prefix(&nonce.to_be_bytes())?;
     let [store_id, epoch, previous_epoch, survived, last_stamp, now, grace_until, stamp] =
         numbers(&mut packed)?;
     let &[watched, mute] = packed else { return None };

@@ -132,7 +132,8 @@ pub fn is_alive(pid: &str) -> bool {
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let candidate = || 10_000 + ((std::process::id() * 1009 + NEXT.fetch_add(1, Relaxed)) % 20_000) as u16;
+    // Not tried with a bind, whose socket a child that another test is starting would hold for a moment.
     std::iter::repeat_with(candidate)
-        .find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .find(|port| std::net::TcpStream::connect(("127.0.0.1", *port)).is_err())
         .unwrap()
 }
