@@ -25,7 +25,7 @@ install_missing() {
 for_tests() {
   install_missing redis-server:redis-server chromium:chromium node:nodejs npm:npm g++:g++ python3:python3 \
     faketime:faketime strace:strace script:bsdutils ps:procps curl:curl jq:jq openssl:openssl \
-    promtool:prometheus luacheck:lua-check shellcheck:shellcheck
+    luacheck:lua-check shellcheck:shellcheck
   if ! cmp -s tools/requirements.txt target/venv/requirements.txt; then
     python3 -c 'import ensurepip' 2>/dev/null || install_missing ensurepip:python3-venv
     python3 -m venv target/venv

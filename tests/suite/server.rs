@@ -217,9 +217,8 @@ async fn metrics_and_logs_tell_what_happened_and_no_secret() {
 }
 
 #[tokio::test]
-async fn the_example_alerts_are_valid_and_name_real_metrics() {
+async fn the_example_alerts_name_real_metrics() {
     let rules = crate::support::project("deploy/alerts.yaml");
-    run(Command::new("promtool").args(["check", "rules"]).arg(&rules)).await.ok();
     let metrics = Node::memory().await.get("/metrics").await.body.to_string();
     for word in std::fs::read_to_string(rules).unwrap().split(|c: char| !c.is_alphanumeric() && c != '_') {
         assert!(!word.starts_with("latchd_") || metrics.contains(word), "{word}");
