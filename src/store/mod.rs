@@ -1,5 +1,6 @@
 //! Where records are kept: compare-and-swap of opaque bytes, and a clock. No lock logic.
 
+mod awake;
 mod commit;
 mod file;
 mod memory;

@@ -16,7 +16,7 @@ use crate::support::{
 
 /// Starts a grandchild that ignores SIGTERM, in the process group that `timeout` makes, and prints
 /// its process id. The child reports SIGTERM.
-const STUBBORN: &str = r#"trap 'echo terminated' TERM; timeout 120 sh -c 'trap "" TERM; echo $$; exec sleep 120' & while :; do wait; done"#;
+const STUBBORN: &str = r#"trap 'echo terminated' TERM; timeout 120 sh -c 'trap "" TERM; echo $$; exec sleep 120' & until wait; do :; done"#;
 
 async fn start_stubborn(command: &mut Command) -> (Process, String) {
     let wrapper = Process::spawn(command.args(["-c", STUBBORN]));

@@ -14,7 +14,7 @@ use futures_util::future::{BoxFuture, ready};
 use tokio::sync::oneshot;
 
 use self::log::{Append, Log};
-use super::{Commit, Page, Receipt, Store, StoreError, Table, wall_clock};
+use super::{Commit, Page, Receipt, Store, StoreError, Table, awake::give_way, wall_clock};
 
 /// The log is rewritten once it is this much longer than twice the live records.
 const LOG_SLACK_BYTES: usize = 1 << 20;
@@ -136,13 +136,14 @@ fn write_jobs(mut log: Log, queue: &mpsc::Receiver<Job>) {
     }
 }
 
-/// Waking a thread takes a third as long as a sync, so while jobs come close together it stays awake.
+/// While jobs come close together, the thread stays awake between them.
 fn next_job(queue: &mpsc::Receiver<Job>, eager: &mut bool) -> Option<Job> {
     let idle_since = Instant::now();
     while *eager && idle_since.elapsed() < EAGERNESS {
         match queue.try_recv() {
             Ok(job) => return Some(job),
-            Err(_) => std::thread::yield_now(),
+            Err(_) if give_way() => {}
+            Err(_) => break,
         }
     }
     let job = queue.recv().ok();

@@ -20,7 +20,7 @@ use super::{
     script::{self, LENIENT, Names, STRICT, Variant},
     url::{Address, Kind},
 };
-use crate::store::{Commit, FORMAT_VERSION, Notice, Receipt, StoreError, random_id};
+use crate::store::{Commit, FORMAT_VERSION, Notice, Receipt, StoreError, awake::give_way, random_id};
 
 /// How long a write waits for a replica before it counts that replica as missing.
 const WAIT_MS: u32 = 250;
@@ -145,14 +145,12 @@ impl Link {
         }
     }
 
-    /// Waking a thread takes a third as long as a round trip on one host. So if Redis is that near,
-    /// the thread stays awake for its reply, and serves other requests meanwhile.
+    /// If Redis is near, the thread stays awake for its reply, and serves other requests meanwhile.
     async fn eagerly<T>(&self, reply: impl Future<Output = T>) -> T {
         let (sent, near) = (Instant::now(), self.state().near);
         let stay_awake = async {
-            while near && sent.elapsed() < NEAR {
+            while near && sent.elapsed() < NEAR && give_way() {
                 tokio::task::yield_now().await;
-                std::thread::yield_now();
             }
             std::future::pending().await
         };
