@@ -33,7 +33,10 @@ pub async fn measure() {
 
 async fn many_waiters(store: Store) {
     let server = Server::latchd(store, 1, &[]).await;
-    let hot = in_turns("waiters", 2, async |turn| Shape::Hot([200, 2000][turn]).run(&server).await).await;
+    let hot = in_turns("waiters", 2, async |turn| {
+        Shape::Hot([200, 2000][turn]).run(&server).await
+    })
+    .await;
     println!(
         "| {store}: hand-overs with 2,000 waiters ÷ with 200 | {:.0}% |",
         100.0 * hot[1].rate / hot[0].rate
@@ -44,7 +47,11 @@ async fn many_waiters(store: Store) {
         let mut waiters = Vec::new();
         for waiter in 0..WAITERS {
             let (mut http, key) = (Connection::open(server.ports[0]).await, waiter % keys);
-            http.send(format_args!("POST /locks/orders/{}/{}?wait=10m", key / 1000, key % 1000), "").await;
+            http.send(
+                format_args!("POST /locks/orders/{}/{}?wait=10m", key / 1000, key % 1000),
+                "",
+            )
+            .await;
             waiters.push(http);
         }
         until(async || server.nodes[0].metric("waiters").await == WAITERS as f64).await;
@@ -61,17 +68,25 @@ async fn many_waiters(store: Store) {
 }
 
 async fn many_leases(store: Store) {
-    let (mut full, empty) = tokio::join!(Server::latchd(store, 1, &[]), Server::latchd(store, 1, &[]));
+    let (mut full, empty) =
+        tokio::join!(Server::latchd(store, 1, &[]), Server::latchd(store, 1, &[]));
     fill(&full, LEASES).await;
     let each = |process| resident_bytes(process) / LEASES as f64;
-    let in_redis =
-        full.redis.as_ref().map_or(String::new(), |redis| format!(" + {:.0} in Redis", each(&redis.process)));
+    let in_redis = full.redis.as_ref().map_or(String::new(), |redis| {
+        format!(" + {:.0} in Redis", each(&redis.process))
+    });
     println!(
         "| {store}: bytes of memory for each of 1,000,000 leases | {:.0}{in_redis} |",
         each(&full.nodes[0].process)
     );
-    let spread = in_turns("leases", 2, async |turn| Shape::Spread.run([&empty, &full][turn]).await).await;
-    println!("| {store}: spread with them ÷ with none | {:.0}% |", 100.0 * spread[1].rate / spread[0].rate);
+    let spread = in_turns("leases", 2, async |turn| {
+        Shape::Spread.run([&empty, &full][turn]).await
+    })
+    .await;
+    println!(
+        "| {store}: spread with them ÷ with none | {:.0}% |",
+        100.0 * spread[1].rate / spread[0].rate
+    );
 
     let (started, node) = (Instant::now(), &mut full.nodes[0]);
     let event = match (store, &full.redis) {
@@ -81,8 +96,12 @@ async fn many_leases(store: Store) {
     };
     until(async || node.post("orders/999/999").await.status == 409).await;
     let took = started.elapsed();
-    let kept: std::collections::HashSet<_> =
-        node.list("prefix=orders/&page_size=1000").await.concat().into_iter().collect();
+    let kept: std::collections::HashSet<_> = node
+        .list("prefix=orders/&page_size=1000")
+        .await
+        .concat()
+        .into_iter()
+        .collect();
     println!(
         "| {store}: back after {event} with them | {:.1} s, {} lost |",
         took.as_secs_f64(),
@@ -93,7 +112,10 @@ async fn many_leases(store: Store) {
 async fn fill(server: &Server, leases: usize) {
     progress(&format!("taking {leases} leases"));
     for batch in 0..leases / 1000 {
-        SetLocker::new(server.ports[0], &format!("orders/{batch}"), 1000).await.acquire().await;
+        SetLocker::new(server.ports[0], &format!("orders/{batch}"), 1000)
+            .await
+            .acquire()
+            .await;
     }
 }
 
@@ -106,11 +128,14 @@ pub async fn soak() {
         while Instant::now() < end {
             let (key, lease) = (format!("soak/{client}/{cycles}"), uuid::Uuid::new_v4());
             if cycles % 3 == 0 {
-                http.ok(format_args!("POST /locks/{key}?ttl=100ms"), "").await;
+                http.ok(format_args!("POST /locks/{key}?ttl=100ms"), "")
+                    .await;
             } else {
                 let key = if client < 2 { "hot" } else { &key };
-                http.ok(format_args!("POST /locks/{key}?wait=30s&lease={lease}"), "").await;
-                http.ok(format_args!("DELETE /locks/{key}?lease={lease}"), "").await;
+                http.ok(format_args!("POST /locks/{key}?wait=30s&lease={lease}"), "")
+                    .await;
+                http.ok(format_args!("DELETE /locks/{key}?lease={lease}"), "")
+                    .await;
             }
             cycles += 1;
         }
@@ -133,6 +158,14 @@ pub async fn soak() {
             );
         }
     };
-    let clients = servers.iter().flat_map(|server| (0..8).map(move |client| churn(server, client)));
-    println!("\n{} grants in all.\n", tokio::join!(join_all(clients), report).0.iter().sum::<usize>());
+    let clients = servers
+        .iter()
+        .flat_map(|server| (0..8).map(move |client| churn(server, client)));
+    println!(
+        "\n{} grants in all.\n",
+        tokio::join!(join_all(clients), report)
+            .0
+            .iter()
+            .sum::<usize>()
+    );
 }

@@ -39,7 +39,9 @@ impl Scripted {
                 // A reset leaves no closed socket behind to use up the ports.
                 let socket = dial(self.port).await;
                 socket.set_zero_linger().unwrap();
-                Connection::over(socket).ok(format_args!("{line}"), body).await;
+                Connection::over(socket)
+                    .ok(format_args!("{line}"), body)
+                    .await;
             }
         }
     }
@@ -57,14 +59,26 @@ impl Client for Scripted {
 
 enum Library {
     Reqwest(reqwest::Client, String),
-    Latchd(latchd::client::Client, String, Box<Option<latchd::client::Guard>>),
+    Latchd(
+        latchd::client::Client,
+        String,
+        Box<Option<latchd::client::Guard>>,
+    ),
 }
 
 impl Client for Library {
     async fn acquire(&mut self) -> Option<u64> {
         match self {
             Self::Reqwest(http, url) => {
-                _ = http.post(&*url).send().await.unwrap().error_for_status().unwrap().bytes().await
+                _ = http
+                    .post(&*url)
+                    .send()
+                    .await
+                    .unwrap()
+                    .error_for_status()
+                    .unwrap()
+                    .bytes()
+                    .await
             }
             Self::Latchd(client, key, guard) => {
                 **guard = Some(client.lock([key], Default::default()).await.unwrap())
@@ -76,7 +90,13 @@ impl Client for Library {
     async fn release(&mut self) {
         match self {
             Self::Reqwest(http, url) => {
-                _ = http.delete(&*url).send().await.unwrap().error_for_status().unwrap()
+                _ = http
+                    .delete(&*url)
+                    .send()
+                    .await
+                    .unwrap()
+                    .error_for_status()
+                    .unwrap()
             }
             Self::Latchd(_, _, guard) => guard.take().unwrap().release().await.unwrap(),
         }
@@ -101,14 +121,19 @@ pub async fn compare() {
         "the Rust client's guard",
     ];
     for store in [Store::File, Store::Redis] {
-        let rows: Vec<_> =
-            rows.into_iter().filter(|row| *row == "plain" || wanted(&format!("{store} {row}"))).collect();
+        let rows: Vec<_> = rows
+            .into_iter()
+            .filter(|row| *row == "plain" || wanted(&format!("{store} {row}")))
+            .collect();
         if rows.len() > 1 {
             let title = format!("{store}, spread");
             print(
                 &title,
                 &rows,
-                &in_turns(&title, rows.len(), async |turn| interface(store, rows[turn]).await).await,
+                &in_turns(&title, rows.len(), async |turn| {
+                    interface(store, rows[turn]).await
+                })
+                .await,
             );
         }
     }
@@ -122,11 +147,21 @@ pub async fn compare() {
 
 async fn interface(store: Store, row: &str) -> Outcome {
     let files = tls::certificates();
-    let mut server =
-        Server::latchd(store, 1, if row == "a token" { &["--token", "benchmark-secret"] } else { &[] }).await;
+    let mut server = Server::latchd(
+        store,
+        1,
+        if row == "a token" {
+            &["--token", "benchmark-secret"]
+        } else {
+            &[]
+        },
+    )
+    .await;
     if row == "HTTPS" {
-        let location =
-            server.redis.as_ref().map_or(format!("file:{}", server.folder.path().display()), Redis::url);
+        let location = server.redis.as_ref().map_or(
+            format!("file:{}", server.folder.path().display()),
+            Redis::url,
+        );
         server.nodes.clear();
         server.nodes.push(
             Node::launch(&mut latchd(&[
@@ -147,45 +182,84 @@ async fn interface(store: Store, row: &str) -> Outcome {
     let (port, url) = (server.nodes[0].port, &server.nodes[0].url);
     if row.starts_with("reqwest") || row.contains("Rust") {
         let builder = reqwest::Client::builder().no_proxy();
-        let http =
-            if row.ends_with("HTTP/2") { builder.http2_prior_knowledge() } else { builder }.build().unwrap();
+        let http = if row.ends_with("HTTP/2") {
+            builder.http2_prior_knowledge()
+        } else {
+            builder
+        }
+        .build()
+        .unwrap();
         let own = latchd::client::Client::new(url).unwrap();
         let client = |n| match row.contains("Rust") {
             true => Library::Latchd(own.clone(), format!("key{n}"), Box::default()),
-            false => {
-                Library::Reqwest(http.clone(), format!("{url}/locks/key{n}?lease={}", uuid::Uuid::new_v4()))
-            }
+            false => Library::Reqwest(
+                http.clone(),
+                format!("{url}/locks/key{n}?lease={}", uuid::Uuid::new_v4()),
+            ),
         };
         return measure(&server, (0..64).map(client).collect(), false).await;
     }
     for batch in 0..if row.contains("list") { 100 } else { 0 } {
-        SetLocker::new(port, &format!("listed/{batch}"), 1000).await.acquire().await;
+        SetLocker::new(port, &format!("listed/{batch}"), 1000)
+            .await
+            .acquire()
+            .await;
     }
     let client = async |n: usize| {
         let (lease, none) = (uuid::Uuid::new_v4(), String::new);
-        let key = format!("{}{n}", if row.contains("500") { "k".repeat(498) } else { "key".into() });
+        let key = format!(
+            "{}{n}",
+            if row.contains("500") {
+                "k".repeat(498)
+            } else {
+                "key".into()
+            }
+        );
         let line = |method| (format!("{method} /locks/{key}?lease={lease}"), none());
-        let json =
-            |method, rest| (format!("{method} /locks/{key}"), format!(r#"{{"lease": "{lease}"{rest}}}"#));
+        let json = |method, rest| {
+            (
+                format!("{method} /locks/{key}"),
+                format!(r#"{{"lease": "{lease}"{rest}}}"#),
+            )
+        };
         let mut http = if row == "HTTPS" {
             Connection::over(secure(port, &files.ca).await)
         } else {
             Connection::open(port).await
         };
-        http.headers = if row == "a token" { "authorization: Bearer benchmark-secret\r\n" } else { "" };
+        http.headers = if row == "a token" {
+            "authorization: Bearer benchmark-secret\r\n"
+        } else {
+            ""
+        };
         let requests = match row {
-            "JSON bodies" => {
-                [json("POST", r#", "ttl": "30s", "wait": "10s", "owner": "worker-1""#), json("DELETE", "")]
-            }
-            "an owner of 1 KiB" => [(line("POST").0, format!("owner={}", "o".repeat(1024))), line("DELETE")],
+            "JSON bodies" => [
+                json(
+                    "POST",
+                    r#", "ttl": "30s", "wait": "10s", "owner": "worker-1""#,
+                ),
+                json("DELETE", ""),
+            ],
+            "an owner of 1 KiB" => [
+                (line("POST").0, format!("owner={}", "o".repeat(1024))),
+                line("DELETE"),
+            ],
             "two renewals" => {
-                (http.ok(format_args!("{}", line("POST").0), "").await, [line("PATCH"), line("PATCH")]).1
+                (
+                    http.ok(format_args!("{}", line("POST").0), "").await,
+                    [line("PATCH"), line("PATCH")],
+                )
+                    .1
             }
             "two inspections" => [(); 2].map(|()| (format!("GET /locks/{key}"), none())),
             _ if row.contains("list") => [("GET /locks".into(), none()), (none(), none())],
             _ => [line("POST"), line("DELETE")],
         };
-        Scripted { port, http: (!row.contains("new connection")).then_some(http), requests }
+        Scripted {
+            port,
+            http: (!row.contains("new connection")).then_some(http),
+            requests,
+        }
     };
     let clients = join_all((0..64).map(client)).await;
     let follow = async {
@@ -203,9 +277,12 @@ async fn interface(store: Store, row: &str) -> Outcome {
 
 async fn secure(port: u16, ca: &str) -> impl crate::wire::Socket + use<> {
     let mut roots = rustls::RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(ca).unwrap()).unwrap();
-    let config =
-        rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    roots
+        .add(CertificateDer::from_pem_file(ca).unwrap())
+        .unwrap();
+    let config = rustls::ClientConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    );
     let config = config
         .with_safe_default_protocol_versions()
         .unwrap()
@@ -218,20 +295,51 @@ async fn secure(port: u16, ca: &str) -> impl crate::wire::Socket + use<> {
 }
 
 async fn deployments() {
-    let (near, far, primary, cluster) =
-        tokio::join!(Redis::start(), Redis::start(), Redis::start(), Cluster::start());
+    let (near, far, primary, cluster) = tokio::join!(
+        Redis::start(),
+        Redis::start(),
+        Redis::start(),
+        Cluster::start()
+    );
     let _replica = Redis::replica_of(primary.port).await;
-    let urls = [near.url(), format!("redis://127.0.0.1:{}", delayed(far.port)), primary.url(), cluster.url()];
-    let servers = join_all(urls.iter().map(async |url| Server::on(nodes::<1>(url).await.into()))).await;
-    let rows =
-        ["Redis on loopback", "Redis 1 ms away", "Redis with a replica", "Cluster of 3 shards with replicas"];
-    for (title, shape) in [("spread", Shape::Spread), ("solo", Shape::Solo), ("hot", Shape::Hot(64))] {
-        print(title, &rows, &in_turns(title, rows.len(), async |turn| shape.run(&servers[turn]).await).await);
+    let urls = [
+        near.url(),
+        format!("redis://127.0.0.1:{}", delayed(far.port)),
+        primary.url(),
+        cluster.url(),
+    ];
+    let servers = join_all(
+        urls.iter()
+            .map(async |url| Server::on(nodes::<1>(url).await.into())),
+    )
+    .await;
+    let rows = [
+        "Redis on loopback",
+        "Redis 1 ms away",
+        "Redis with a replica",
+        "Cluster of 3 shards with replicas",
+    ];
+    for (title, shape) in [
+        ("spread", Shape::Spread),
+        ("solo", Shape::Solo),
+        ("hot", Shape::Hot(64)),
+    ] {
+        print(
+            title,
+            &rows,
+            &in_turns(title, rows.len(), async |turn| {
+                shape.run(&servers[turn]).await
+            })
+            .await,
+        );
     }
     print(
         "keys in sets of 100",
         &rows,
-        &in_turns("sets", rows.len(), async |turn| crate::peers::sets(&servers[turn], 100).await).await,
+        &in_turns("sets", rows.len(), async |turn| {
+            crate::peers::sets(&servers[turn], 100).await
+        })
+        .await,
     );
 }
 
@@ -241,14 +349,19 @@ fn delayed(port: u16) -> u16 {
         let (sender, under_way) = mpsc::channel::<(Instant, Vec<u8>)>();
         to.set_nodelay(true).unwrap();
         thread::spawn(move || {
-            under_way
-                .iter()
-                .try_for_each(|(due, bytes)| (thread::sleep(due - Instant::now()), to.write_all(&bytes)).1)
+            under_way.iter().try_for_each(|(due, bytes)| {
+                (thread::sleep(due - Instant::now()), to.write_all(&bytes)).1
+            })
         });
         thread::spawn(move || {
             let mut buffer = vec![0; 1 << 16];
             while let Ok(length @ 1..) = from.read(&mut buffer) {
-                sender.send((Instant::now() + Duration::from_micros(450), buffer[..length].into())).ok();
+                sender
+                    .send((
+                        Instant::now() + Duration::from_micros(450),
+                        buffer[..length].into(),
+                    ))
+                    .ok();
             }
         });
     };
@@ -256,7 +369,9 @@ fn delayed(port: u16) -> u16 {
     let own_port = listener.local_addr().unwrap().port();
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
-            let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { return };
+            let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else {
+                return;
+            };
             pump(client.try_clone().unwrap(), server.try_clone().unwrap());
             pump(server, client);
         }
@@ -265,17 +380,27 @@ fn delayed(port: u16) -> u16 {
 }
 
 async fn commands() {
-    let (server, etcd) = (Server::latchd(Store::File, 1, &[]).await, Server::etcd().await);
-    Locker::new(Protocol::Latchd, server.ports[0], "held".into()).await.acquire().await;
+    let (server, etcd) = (
+        Server::latchd(Store::File, 1, &[]).await,
+        Server::etcd().await,
+    );
+    Locker::new(Protocol::Latchd, server.ports[0], "held".into())
+        .await
+        .acquire()
+        .await;
     let mut rows = vec!["latchd run k -- true", "latchd status held", "latchd list"];
     rows.extend(etcd.as_ref().map(|_| "etcdctl lock k true"));
     let run = async |turn: usize| {
         let words: Vec<_> = rows[turn].split(' ').collect();
-        let mut command =
-            if words[0] == "latchd" { server.nodes[0].cli(&[]) } else { Command::new(words[0]) };
-        command
-            .args(&words[1..])
-            .envs(etcd.iter().map(|etcd| ("ETCDCTL_ENDPOINTS", format!("127.0.0.1:{}", etcd.ports[0]))));
+        let mut command = if words[0] == "latchd" {
+            server.nodes[0].cli(&[])
+        } else {
+            Command::new(words[0])
+        };
+        command.args(&words[1..]).envs(
+            etcd.iter()
+                .map(|etcd| ("ETCDCTL_ENDPOINTS", format!("127.0.0.1:{}", etcd.ports[0]))),
+        );
         let (started, mut times) = (Instant::now(), Vec::new());
         while started.elapsed() < RUN {
             let begun = Instant::now();
@@ -289,13 +414,30 @@ async fn commands() {
             ..Outcome::default()
         }
     };
-    print("commands", &rows, &in_turns("commands", rows.len(), run).await);
+    print(
+        "commands",
+        &rows,
+        &in_turns("commands", rows.len(), run).await,
+    );
 }
 
 fn print(title: &str, rows: &[&str], outcomes: &[Outcome]) {
     println!("| {title} | a second | ÷ the first | p50 ms | node CPU µs |\n|---|--:|--:|--:|--:|");
-    for (row, Outcome { rate, p50, cpu_per_cycle: [cpu, _], .. }) in rows.iter().zip(outcomes) {
-        let cpu = if cpu.is_zero() { String::new() } else { format!("{:.1}", micros(*cpu)) };
+    for (
+        row,
+        Outcome {
+            rate,
+            p50,
+            cpu_per_cycle: [cpu, _],
+            ..
+        },
+    ) in rows.iter().zip(outcomes)
+    {
+        let cpu = if cpu.is_zero() {
+            String::new()
+        } else {
+            format!("{:.1}", micros(*cpu))
+        };
         println!(
             "| {row} | {rate:.0} | {:.2} | {:.2} | {cpu} |",
             rate / outcomes[0].rate,

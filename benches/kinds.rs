@@ -18,9 +18,17 @@ const SIZES: [usize; 2] = [100, 1000];
 pub async fn scale() {
     println!("| µs for each | 100 | 1,000 | ratio |\n|---|--:|--:|--:|");
     for store in [Store::File, Store::Redis, Store::Memory] {
-        let kinds =
-            ["reader", "semaphore holder", "reader, one at a time", "key of a set", "delivered event"];
-        let kinds: Vec<_> = kinds.into_iter().filter(|kind| wanted(&format!("{store} {kind}"))).collect();
+        let kinds = [
+            "reader",
+            "semaphore holder",
+            "reader, one at a time",
+            "key of a set",
+            "delivered event",
+        ];
+        let kinds: Vec<_> = kinds
+            .into_iter()
+            .filter(|kind| wanted(&format!("{store} {kind}")))
+            .collect();
         if kinds.is_empty() {
             continue;
         }
@@ -30,13 +38,23 @@ pub async fn scale() {
             let run = async |turn: usize| match kind {
                 "reader" => holders(&server, SIZES[turn], "mode=shared", true).await,
                 "semaphore holder" => {
-                    holders(&server, SIZES[turn], &format!("limit={}", SIZES[turn]), true).await
+                    holders(
+                        &server,
+                        SIZES[turn],
+                        &format!("limit={}", SIZES[turn]),
+                        true,
+                    )
+                    .await
                 }
-                "reader, one at a time" => holders(&server, SIZES[turn], "mode=shared", false).await,
+                "reader, one at a time" => {
+                    holders(&server, SIZES[turn], "mode=shared", false).await
+                }
                 "key of a set" => sets(&server, SIZES[turn]).await,
                 _ => events(&server, SIZES[turn]).await,
             };
-            let [usual, large] = in_turns(&title, 2, run).await[..] else { unreachable!() };
+            let [usual, large] = in_turns(&title, 2, run).await[..] else {
+                unreachable!()
+            };
             println!(
                 "| {title} | {:.2} | {:.2} | {:.2} |",
                 1e6 / usual.rate,
@@ -50,22 +68,33 @@ pub async fn scale() {
 
 /// `count` clients all take one key, and then all give it back.
 async fn holders(server: &Server, count: usize, query: &str, at_once: bool) -> Outcome {
-    let mut clients =
-        join_all((0..count).map(async |_| (Connection::open(server.ports[0]).await, uuid::Uuid::new_v4())))
-            .await;
+    let mut clients = join_all((0..count).map(async |_| {
+        (
+            Connection::open(server.ports[0]).await,
+            uuid::Uuid::new_v4(),
+        )
+    }))
+    .await;
     let (started, mut cycles) = (Instant::now(), 0);
     while started.elapsed() < RUN {
         for (method, query) in [("POST", query), ("DELETE", "")] {
             for wave in clients.chunks_mut(if at_once { count } else { 1 }) {
                 let call = async |(http, lease): &mut (Connection, _)| {
-                    http.ok(format_args!("{method} /locks/pool?lease={lease}&{query}"), "").await;
+                    http.ok(
+                        format_args!("{method} /locks/pool?lease={lease}&{query}"),
+                        "",
+                    )
+                    .await;
                 };
                 join_all(wave.iter_mut().map(call)).await;
             }
         }
         cycles += count;
     }
-    Outcome { rate: cycles as f64 / started.elapsed().as_secs_f64(), ..Outcome::default() }
+    Outcome {
+        rate: cycles as f64 / started.elapsed().as_secs_f64(),
+        ..Outcome::default()
+    }
 }
 
 /// `count` streams follow a key that one client takes and frees, in bursts that each stream must have read.
@@ -73,7 +102,9 @@ async fn events(server: &Server, count: usize) -> Outcome {
     const BURST: usize = 10;
     let follow = async |_| {
         let mut stream = Connection::open(server.ports[0]).await;
-        stream.send(format_args!("GET /events?prefix=watched"), "").await;
+        stream
+            .send(format_args!("GET /events?prefix=watched"), "")
+            .await;
         stream.next_bytes().await;
         stream
     };
@@ -81,24 +112,39 @@ async fn events(server: &Server, count: usize) -> Outcome {
         spawn_local(async move {
             let mut seen = 0;
             while seen < 2 * BURST {
-                seen += stream.next_bytes().await.iter().filter(|byte| **byte == b'}').count();
+                seen += stream
+                    .next_bytes()
+                    .await
+                    .iter()
+                    .filter(|byte| **byte == b'}')
+                    .count();
             }
             stream
         })
     };
-    let (mut streams, mut locker) =
-        (join_all((0..count).map(follow)).await, Connection::open(server.ports[0]).await);
+    let (mut streams, mut locker) = (
+        join_all((0..count).map(follow)).await,
+        Connection::open(server.ports[0]).await,
+    );
     let (started, mut delivered, tasks) = (Instant::now(), 0, LocalSet::new());
     while started.elapsed() < RUN {
         let burst = async {
             let reading = join_all(streams.into_iter().map(read_burst));
             for method in ["POST", "DELETE"].repeat(BURST) {
-                locker.ok(format_args!("{method} /locks/watched?lease={}", crate::support::LEASE), "").await;
+                locker
+                    .ok(
+                        format_args!("{method} /locks/watched?lease={}", crate::support::LEASE),
+                        "",
+                    )
+                    .await;
             }
             reading.await.into_iter().map(Result::unwrap).collect()
         };
         streams = tasks.run_until(burst).await;
         delivered += 2 * BURST * count;
     }
-    Outcome { rate: delivered as f64 / started.elapsed().as_secs_f64(), ..Outcome::default() }
+    Outcome {
+        rate: delivered as f64 / started.elapsed().as_secs_f64(),
+        ..Outcome::default()
+    }
 }

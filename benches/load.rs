@@ -50,9 +50,20 @@ impl Shape {
             Self::Solo => (1, false),
             Self::Hot(count) => (count, true),
         };
-        let key = |client| if one_key { "hot".into() } else { format!("key{client}") };
-        let connect =
-            |client| Locker::new(server.protocol, server.ports[client % server.ports.len()], key(client));
+        let key = |client| {
+            if one_key {
+                "hot".into()
+            } else {
+                format!("key{client}")
+            }
+        };
+        let connect = |client| {
+            Locker::new(
+                server.protocol,
+                server.ports[client % server.ports.len()],
+                key(client),
+            )
+        };
         measure(server, join_all((0..count).map(connect)).await, one_key).await
     }
 }
@@ -70,7 +81,11 @@ pub async fn measure<C: Client>(server: &Server, clients: Vec<C>, one_key: bool)
             {
                 let fence = client.acquire().await;
                 let granted = Instant::now();
-                waits.extend((start..start + RUN).contains(&granted).then(|| granted - asked));
+                waits.extend(
+                    (start..start + RUN)
+                        .contains(&granted)
+                        .then(|| granted - asked),
+                );
                 if one_key {
                     let (taken, last_fence) = key_state.replace((true, fence));
                     assert!(
@@ -90,8 +105,13 @@ pub async fn measure<C: Client>(server: &Server, clients: Vec<C>, one_key: bool)
         tokio::time::sleep_until(time.into()).await;
         server.cpu()
     };
-    let all =
-        async { tokio::join!(join_all(clients.into_iter().map(work)), cpu_at(start), cpu_at(start + RUN)) };
+    let all = async {
+        tokio::join!(
+            join_all(clients.into_iter().map(work)),
+            cpu_at(start),
+            cpu_at(start + RUN)
+        )
+    };
     let (waits, before, after) = LocalSet::new().run_until(all).await;
 
     let waits: Vec<_> = waits.into_iter().map(Result::unwrap).collect();
@@ -109,11 +129,18 @@ pub async fn measure<C: Client>(server: &Server, clients: Vec<C>, one_key: bool)
 }
 
 /// Gives each of `count` contestants a turn in every round, and keeps the median run of each.
-pub async fn in_turns(title: &str, count: usize, mut run: impl AsyncFnMut(usize) -> Outcome) -> Vec<Outcome> {
+pub async fn in_turns(
+    title: &str,
+    count: usize,
+    mut run: impl AsyncFnMut(usize) -> Outcome,
+) -> Vec<Outcome> {
     let mut runs = vec![Vec::new(); count];
     for round in 1..=ROUNDS {
         for (contestant, runs) in runs.iter_mut().enumerate() {
-            progress(&format!("{title}: round {round} of {ROUNDS}, turn {} of {count}", contestant + 1));
+            progress(&format!(
+                "{title}: round {round} of {ROUNDS}, turn {} of {count}",
+                contestant + 1
+            ));
             runs.push(run(contestant).await);
         }
     }

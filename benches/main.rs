@@ -11,7 +11,11 @@ mod load;
 mod peers;
 mod servers;
 #[path = "../tests/suite/support/mod.rs"]
-#[expect(dead_code, unused_imports, reason = "the benchmark needs only part of what the tests do")]
+#[expect(
+    dead_code,
+    unused_imports,
+    reason = "the benchmark needs only part of what the tests do"
+)]
 mod support;
 mod wire;
 
@@ -19,7 +23,10 @@ const SECTIONS: [&str; 5] = ["peers", "kinds", "interfaces", "growth", "soak"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect();
     if let [role, port] = &arguments[..]
         && role == servers::BARE_AXUM
     {
@@ -29,9 +36,15 @@ async fn main() {
     let (_, most) = nix::sys::resource::getrlimit(descriptors).unwrap();
     nix::sys::resource::setrlimit(descriptors, most, most).ok();
 
-    let named: Vec<_> =
-        SECTIONS.into_iter().filter(|section| arguments.iter().any(|given| given == section)).collect();
-    for section in if named.is_empty() { &SECTIONS[..2] } else { &named } {
+    let named: Vec<_> = SECTIONS
+        .into_iter()
+        .filter(|section| arguments.iter().any(|given| given == section))
+        .collect();
+    for section in if named.is_empty() {
+        &SECTIONS[..2]
+    } else {
+        &named
+    } {
         match *section {
             "peers" => peers::compare().await,
             "kinds" => kinds::scale().await,
@@ -44,7 +57,8 @@ async fn main() {
 
 /// Whether the command line asks for the row with this name.
 fn wanted(name: &str) -> bool {
-    let mut words =
-        std::env::args().skip(1).filter(|word| word != "--bench" && !SECTIONS.contains(&word.as_str()));
+    let mut words = std::env::args()
+        .skip(1)
+        .filter(|word| word != "--bench" && !SECTIONS.contains(&word.as_str()));
     words.all(|word| name.contains(&word))
 }

@@ -36,7 +36,15 @@ impl Server {
     fn new(name: &'static str, protocol: Protocol) -> Self {
         // Not the system's temporary folder, which can be in memory, where a sync is free.
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        Self { name, protocol, ports: vec![free_port()], nodes: Vec::new(), redis: None, folder, peer: None }
+        Self {
+            name,
+            protocol,
+            ports: vec![free_port()],
+            nodes: Vec::new(),
+            redis: None,
+            folder,
+            peer: None,
+        }
     }
 
     pub async fn latchd(store: Store, nodes: usize, flags: &[&str]) -> Self {
@@ -56,13 +64,19 @@ impl Server {
     }
 
     fn with_nodes(self, nodes: Vec<Node>) -> Self {
-        Self { ports: nodes.iter().map(|node| node.port).collect(), nodes, ..self }
+        Self {
+            ports: nodes.iter().map(|node| node.port).collect(),
+            nodes,
+            ..self
+        }
     }
 
     pub async fn bare_axum() -> Option<Self> {
         let server = Self::new("bare axum", Protocol::Latchd);
         let line = format!("{BARE_AXUM} {}", server.ports[0]);
-        server.run(std::env::current_exe().ok()?.to_str()?, &line, "/locks/k").await
+        server
+            .run(std::env::current_exe().ok()?.to_str()?, &line, "/locks/k")
+            .await
     }
 
     pub async fn redis_itself() -> Option<Self> {
@@ -77,8 +91,13 @@ impl Server {
 
     pub async fn webdis(store: Store) -> Option<Self> {
         let mut server = Self::new("Webdis", Protocol::Webdis);
-        let durable = format!("appendonly yes\nappendfsync always\ndir {}", server.folder.path().display());
-        let redis = server.redis.insert(Redis::with(if store == Store::File { &durable } else { "" }).await);
+        let durable = format!(
+            "appendonly yes\nappendfsync always\ndir {}",
+            server.folder.path().display()
+        );
+        let redis = server
+            .redis
+            .insert(Redis::with(if store == Store::File { &durable } else { "" }).await);
         load_script(redis).await;
         let config = serde_json::json!({
             "redis_host": "127.0.0.1", "redis_port": redis.port, "http_host": "127.0.0.1", "http_port": server.ports[0],
@@ -90,7 +109,8 @@ impl Server {
 
     pub async fn etcd() -> Option<Self> {
         let server = Self::new("etcd", Protocol::Etcd);
-        let [client, peer] = [server.ports[0], free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let [client, peer] =
+            [server.ports[0], free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         let line = format!(
             "--listen-client-urls {client} --advertise-client-urls {client} --listen-peer-urls {peer} \
              --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
@@ -99,15 +119,30 @@ impl Server {
     }
 
     pub async fn consul(store: Store) -> Option<Self> {
-        let server = Self::new(if store == Store::File { "Consul" } else { "Consul -dev" }, Protocol::Consul);
+        let server = Self::new(
+            if store == Store::File {
+                "Consul"
+            } else {
+                "Consul -dev"
+            },
+            Protocol::Consul,
+        );
         let config = serde_json::json!({
             "disable_update_check": true, "log_level": "err", "bind_addr": "127.0.0.1", "client_addr": "127.0.0.1",
             "ports": {"http": server.ports[0], "server": free_port(), "serf_lan": free_port(), "serf_wan": -1, "dns": -1, "grpc": -1},
         });
         fs::write(server.folder.path().join("consul.json"), config.to_string()).unwrap();
-        let mode = if store == Store::File { "-server -bootstrap -data-dir data" } else { "-dev" };
+        let mode = if store == Store::File {
+            "-server -bootstrap -data-dir data"
+        } else {
+            "-dev"
+        };
         let server = server
-            .run("consul", &format!("agent {mode} -config-file consul.json"), "/v1/status/leader")
+            .run(
+                "consul",
+                &format!("agent {mode} -config-file consul.json"),
+                "/v1/status/leader",
+            )
             .await?;
         until(async || {
             get(server.ports[0], "/v1/health/state/passing")
@@ -121,8 +156,11 @@ impl Server {
     pub async fn throttle() -> Option<Self> {
         let server = Self::new("throttle", Protocol::Throttle);
         let keys: String = (0..64).map(|client| format!("key{client} = 1\n")).collect();
-        fs::write(server.folder.path().join("throttle.toml"), format!("[semaphores]\nhot = 1\n{keys}"))
-            .unwrap();
+        fs::write(
+            server.folder.path().join("throttle.toml"),
+            format!("[semaphores]\nhot = 1\n{keys}"),
+        )
+        .unwrap();
         let line = format!("--address 127.0.0.1 --port {}", server.ports[0]);
         server.run("throttle", &line, "/health").await
     }
@@ -130,45 +168,87 @@ impl Server {
     /// Returns `None`, and says so, if the program is not installed.
     async fn run(mut self, program: &str, arguments: &str, probe: &str) -> Option<Self> {
         let path = std::env::var_os("PATH")?;
-        let folders =
-            std::env::split_paths(&path).chain(["target/peers/bin", "target/peers/conda/bin"].map(project));
-        let Some(found) = folders.map(|folder| folder.join(program)).find(|candidate| candidate.is_file())
+        let folders = std::env::split_paths(&path)
+            .chain(["target/peers/bin", "target/peers/conda/bin"].map(project));
+        let Some(found) = folders
+            .map(|folder| folder.join(program))
+            .find(|candidate| candidate.is_file())
         else {
             println!("{} is left out: `{program}` is not installed.\n", self.name);
             return None;
         };
-        self.peer =
-            Some(Process::spawn(Command::new(found).args(arguments.split(' ')).current_dir(&self.folder)));
+        self.peer = Some(Process::spawn(
+            Command::new(found)
+                .args(arguments.split(' '))
+                .current_dir(&self.folder),
+        ));
         until(async || get(self.ports[0], probe).await.is_some()).await;
         Some(self)
     }
 
     /// The processor time so far of the processes that answer, and of Redis.
     pub fn cpu(&self) -> [Duration; 2] {
-        let front = self.nodes.iter().map(|node| &node.process).chain(&self.peer);
-        [front.map(cpu).sum(), self.redis.iter().map(|redis| cpu(&redis.process)).sum()]
+        let front = self
+            .nodes
+            .iter()
+            .map(|node| &node.process)
+            .chain(&self.peer);
+        [
+            front.map(cpu).sum(),
+            self.redis.iter().map(|redis| cpu(&redis.process)).sum(),
+        ]
     }
 }
 
 async fn load_script(redis: &Redis) {
-    let mut connection =
-        redis::Client::open(redis.url()).unwrap().get_multiplexed_async_connection().await.unwrap();
-    redis::Script::new(COMPARE_AND_DELETE).load_async(&mut connection).await.unwrap();
+    let mut connection = redis::Client::open(redis.url())
+        .unwrap()
+        .get_multiplexed_async_connection()
+        .await
+        .unwrap();
+    redis::Script::new(COMPARE_AND_DELETE)
+        .load_async(&mut connection)
+        .await
+        .unwrap();
 }
 
 async fn get(port: u16, path: &str) -> Option<String> {
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().ok()?;
-    let response = client.get(format!("http://127.0.0.1:{port}{path}")).send().await.ok()?;
-    if response.status().is_server_error() { None } else { response.text().await.ok() }
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .build()
+        .ok()?;
+    let response = client
+        .get(format!("http://127.0.0.1:{port}{path}"))
+        .send()
+        .await
+        .ok()?;
+    if response.status().is_server_error() {
+        None
+    } else {
+        response.text().await.ok()
+    }
 }
 
 fn cpu(process: &Process) -> Duration {
-    nix::time::clock_getcpuclockid(process.pid()).and_then(|clock| clock.now()).unwrap().into()
+    nix::time::clock_getcpuclockid(process.pid())
+        .and_then(|clock| clock.now())
+        .unwrap()
+        .into()
 }
 
 pub fn resident_bytes(process: &Process) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
-    1024.0 * status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap()
+    1024.0
+        * status
+            .split_once("VmRSS:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
 }
 
 pub fn disk_bytes(folder: &Path) -> f64 {
@@ -182,8 +262,13 @@ pub fn disk_bytes(folder: &Path) -> f64 {
 /// The ceiling: latchd's routes and a reply of its size, on one thread as latchd has here.
 pub async fn serve_bare_axum(port: &str) {
     const GRANT: &str = r#"{"key":"key0","fence":null,"lease":"6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3","mode":"exclusive","owner":null,"ttl_ms":30000,"waited_ms":0,"expires_at":"2027-01-02T06:48:21.000Z","degraded":false}"#;
-    let methods = post(async || (StatusCode::CREATED, GRANT)).delete(async || StatusCode::NO_CONTENT);
-    let listener = tokio::net::TcpListener::bind(format!("127.0.0.1:{port}")).await.unwrap();
+    let methods =
+        post(async || (StatusCode::CREATED, GRANT)).delete(async || StatusCode::NO_CONTENT);
+    let listener = tokio::net::TcpListener::bind(format!("127.0.0.1:{port}"))
+        .await
+        .unwrap();
     let listener = listener.tap_io(|socket| socket.set_nodelay(true).unwrap());
-    axum::serve(listener, Router::new().route("/locks/{*key}", methods)).await.unwrap();
+    axum::serve(listener, Router::new().route("/locks/{*key}", methods))
+        .await
+        .unwrap();
 }

@@ -30,7 +30,11 @@ impl Connection {
     }
 
     pub fn over(socket: impl Socket + 'static) -> Self {
-        Self { socket: Box::new(socket), headers: "", buffer: Vec::with_capacity(1024) }
+        Self {
+            socket: Box::new(socket),
+            headers: "",
+            buffer: Vec::with_capacity(1024),
+        }
     }
 
     /// Sends `METHOD /target` and returns the status and the body.
@@ -73,7 +77,10 @@ impl Connection {
     }
 
     async fn read(&mut self) {
-        assert!(self.socket.read_buf(&mut self.buffer).await.unwrap() > 0, "the server hung up");
+        assert!(
+            self.socket.read_buf(&mut self.buffer).await.unwrap() > 0,
+            "the server hung up"
+        );
     }
 }
 
@@ -81,23 +88,39 @@ impl Connection {
 fn parse(bytes: &[u8]) -> Option<(u16, Range<usize>)> {
     let mut headers = [httparse::EMPTY_HEADER; 24];
     let mut reply = httparse::Response::new(&mut headers);
-    let Status::Complete(start) = reply.parse(bytes).unwrap() else { return None };
-    let header = |name: &str| reply.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+    let Status::Complete(start) = reply.parse(bytes).unwrap() else {
+        return None;
+    };
+    let header = |name: &str| {
+        reply
+            .headers
+            .iter()
+            .find(|header| header.name.eq_ignore_ascii_case(name))
+    };
     if header("transfer-encoding").is_some() {
-        let Status::Complete((skip, length)) = httparse::parse_chunk_size(&bytes[start..]).unwrap() else {
+        let Status::Complete((skip, length)) = httparse::parse_chunk_size(&bytes[start..]).unwrap()
+        else {
             return None;
         };
         return bytes
             .ends_with(b"\r\n\r\n")
             .then_some((reply.code?, start + skip..start + skip + length as usize));
     }
-    let length: usize =
-        header("content-length").map_or(0, |header| str::from_utf8(header.value).unwrap().parse().unwrap());
+    let length: usize = header("content-length").map_or(0, |header| {
+        str::from_utf8(header.value).unwrap().parse().unwrap()
+    });
     (bytes.len() >= start + length).then_some((reply.code?, start..start + length))
 }
 
 /// The value of a string or number member of some JSON, without the cost of parsing it.
 pub fn member<'a>(json: &'a str, quoted_name: &str) -> &'a str {
-    let value = json.split_once(quoted_name).unwrap_or_else(|| panic!("no {quoted_name} in {json}")).1;
-    value.trim_start_matches([':', ' ', '"']).split(['"', ',', '}']).next().unwrap()
+    let value = json
+        .split_once(quoted_name)
+        .unwrap_or_else(|| panic!("no {quoted_name} in {json}"))
+        .1;
+    value
+        .trim_start_matches([':', ' ', '"'])
+        .split(['"', ',', '}'])
+        .next()
+        .unwrap()
 }

@@ -160,6 +160,8 @@ impl Serialize for Timestamp {
 
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        humantime::parse_rfc3339(&String::deserialize(input)?).map(Self).map_err(serde::de::Error::custom)
+        humantime::parse_rfc3339(&String::deserialize(input)?)
+            .map(Self)
+            .map_err(serde::de::Error::custom)
     }
 }

@@ -17,20 +17,32 @@ impl FromStr for Span {
         let text = text.trim();
         if let Ok(number) = text.parse::<f64>() {
             let unitless = "a duration needs a unit, as in `500ms`, `30s` or `2m`";
-            return if number == 0.0 { Ok(Self(Duration::ZERO)) } else { Err(Invalid(unitless.into())) };
+            return if number == 0.0 {
+                Ok(Self(Duration::ZERO))
+            } else {
+                Err(Invalid(unitless.into()))
+            };
         }
-        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
-            return Err(Invalid("the unit `M` could mean minutes or months; write `m` or `d`".into()));
+        if text
+            .split(|c: char| !c.is_alphabetic())
+            .any(|unit| unit == "M")
+        {
+            return Err(Invalid(
+                "the unit `M` could mean minutes or months; write `m` or `d`".into(),
+            ));
         }
         // humantime panics if the parts add up to exactly 2^64 seconds, which within these lengths they cannot.
-        let out_of_range = || Invalid("that duration is far out of range, or finer than a nanosecond".into());
+        let out_of_range =
+            || Invalid("that duration is far out of range, or finer than a nanosecond".into());
         if text.len() > 64
-            || text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace()).any(|digits| digits.len() > 11)
+            || text
+                .split(|c: char| !c.is_ascii_digit() && !c.is_whitespace())
+                .any(|digits| digits.len() > 11)
         {
             return Err(out_of_range());
         }
-        let parsed =
-            humantime::parse_duration(text).or_else(|_| humantime::parse_duration(&text.to_lowercase()));
+        let parsed = humantime::parse_duration(text)
+            .or_else(|_| humantime::parse_duration(&text.to_lowercase()));
         parsed.map(Self).map_err(|error| match error {
             humantime::DurationError::NumberOverflow => out_of_range(),
             _ => Invalid(

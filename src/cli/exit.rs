@@ -28,11 +28,17 @@ pub struct Exit {
 
 impl Exit {
     pub fn silent(status: u8) -> Self {
-        Self { status, ..Self::default() }
+        Self {
+            status,
+            ..Self::default()
+        }
     }
 
     pub fn new(status: u8, message: impl Into<String>) -> Self {
-        Self { message: Some(message.into()), ..Self::silent(status) }
+        Self {
+            message: Some(message.into()),
+            ..Self::silent(status)
+        }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -53,7 +59,9 @@ impl Exit {
             Some(message) => output::warn(&message),
             None => {}
         }
-        if let Some((terminal, target)) = self.interrupt.and_then(|target| Terminal::open().zip(Some(target)))
+        if let Some((terminal, target)) = self
+            .interrupt
+            .and_then(|target| Terminal::open().zip(Some(target)))
         {
             terminal.interrupt(target);
         }
@@ -82,21 +90,31 @@ impl From<Error> for Exit {
                 } else {
                     ""
                 };
-                return Self { code, ..Self::new(UNAVAILABLE, format!("{error}{advice}")) };
+                return Self {
+                    code,
+                    ..Self::new(UNAVAILABLE, format!("{error}{advice}"))
+                };
             }
         };
         let exit = match (problem.code, &problem.key) {
             (Code::Locked, Some(key)) => {
                 let holders = output::who(problem.holders.as_deref().unwrap_or_default());
-                Self::new(BUSY, format!("{key:?} is {holders}; try again later, or wait longer with -w"))
+                Self::new(
+                    BUSY,
+                    format!("{key:?} is {holders}; try again later, or wait longer with -w"),
+                )
             }
-            (Code::Unauthorized, _) => {
-                Self::new(NOT_ALLOWED, "the service needs a token that it knows; set --token or LATCHD_TOKEN")
-            }
+            (Code::Unauthorized, _) => Self::new(
+                NOT_ALLOWED,
+                "the service needs a token that it knows; set --token or LATCHD_TOKEN",
+            ),
             (Code::Forbidden, _) => Self::new(NOT_ALLOWED, problem.detail),
             (Code::NotHeld, _) => Self::new(LOST, problem.detail),
             _ => Self::usage(problem.detail),
         };
-        Self { code: Some(problem.code), ..exit }
+        Self {
+            code: Some(problem.code),
+            ..exit
+        }
     }
 }

@@ -36,8 +36,14 @@ pub struct Acquire {
 
 impl Acquire {
     pub async fn run(self) -> Result<(), Exit> {
-        let (client, named) = (self.service.client()?, self.lease.as_deref().map(lease).transpose()?);
-        let held = self.take.take(&client, Some(self.ttl), named, &mut Signals::ending()?).await?;
+        let (client, named) = (
+            self.service.client()?,
+            self.lease.as_deref().map(lease).transpose()?,
+        );
+        let held = self
+            .take
+            .take(&client, Some(self.ttl), named, &mut Signals::ending()?)
+            .await?;
         let printed = if self.service.json {
             output::json(&output::grant(&held))
         } else {
@@ -45,7 +51,9 @@ impl Acquire {
         };
         if printed.is_err() && self.lease.is_none() {
             client.release(&held.keys, &held.term.lease, true).await?;
-            return Err(Exit::failure("the lease could not be printed, so the lock was given back"));
+            return Err(Exit::failure(
+                "the lease could not be printed, so the lock was given back",
+            ));
         }
         printed
     }
@@ -58,7 +66,13 @@ pub struct Renew {
     #[arg(required = true, value_name = "KEY")]
     keys: Vec<Key>,
     /// The lease that `acquire` printed
-    #[arg(long, env = "LATCHD_LEASE", hide_env_values = true, allow_hyphen_values = true, value_name = "ID")]
+    #[arg(
+        long,
+        env = "LATCHD_LEASE",
+        hide_env_values = true,
+        allow_hyphen_values = true,
+        value_name = "ID"
+    )]
     lease: String,
     /// The least time to leave [default: the lease's last --ttl]
     #[arg(long, value_parser = duration, value_name = "DURATION")]
@@ -69,8 +83,16 @@ pub struct Renew {
 
 impl Renew {
     pub async fn run(self) -> Result<(), Exit> {
-        let held = self.service.client()?.renew(&self.keys, &lease(&self.lease)?, self.ttl).await?;
-        if self.service.json { output::json(&output::grant(&held)) } else { Ok(()) }
+        let held = self
+            .service
+            .client()?
+            .renew(&self.keys, &lease(&self.lease)?, self.ttl)
+            .await?;
+        if self.service.json {
+            output::json(&output::grant(&held))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -83,7 +105,12 @@ pub struct Release {
     #[arg(required = true, value_name = "KEY")]
     keys: Vec<Key>,
     /// The lease that `acquire` printed [env: LATCHD_LEASE]
-    #[arg(long, conflicts_with = "force", allow_hyphen_values = true, value_name = "ID")]
+    #[arg(
+        long,
+        conflicts_with = "force",
+        allow_hyphen_values = true,
+        value_name = "ID"
+    )]
     lease: Option<String>,
     /// Succeed even if the lease has already ended
     #[arg(long)]
@@ -104,23 +131,34 @@ pub struct Release {
 impl Release {
     pub async fn run(self) -> Result<(), Exit> {
         if self.min_hold.is_some_and(|hold| !hold.is_zero()) {
-            return Err(Exit::usage("--min-hold can only be 0 here, which lifts it; set it when acquiring"));
+            return Err(Exit::usage(
+                "--min-hold can only be 0 here, which lifts it; set it when acquiring",
+            ));
         }
         let client = self.service.client()?;
         let outcome = match (self.force, self.fence, &self.keys[..]) {
             (true, Some(fence), [key]) => client.force(key, fence).await,
             (true, Some(_), _) => {
-                return Err(Exit::usage("a fence belongs to one key; force the keys one by one"));
+                return Err(Exit::usage(
+                    "a fence belongs to one key; force the keys one by one",
+                ));
             }
             (true, None, keys) => force_all(&client, keys).await,
             (false, _, keys) => {
                 let given = self.lease.or_else(|| std::env::var("LATCHD_LEASE").ok());
-                let given = given
-                    .ok_or_else(|| Exit::usage("give the --lease that `acquire` printed, or --force"))?;
-                client.release(keys, &lease(&given)?, self.min_hold.is_some()).await
+                let given = given.ok_or_else(|| {
+                    Exit::usage("give the --lease that `acquire` printed, or --force")
+                })?;
+                client
+                    .release(keys, &lease(&given)?, self.min_hold.is_some())
+                    .await
             }
         };
-        let released = if self.if_held { unless_not_held(outcome) } else { outcome.map(|()| true) }?;
+        let released = if self.if_held {
+            unless_not_held(outcome)
+        } else {
+            outcome.map(|()| true)
+        }?;
         if self.service.json {
             output::json(&json!({ "keys": self.keys, "released": released }))
         } else {
@@ -140,7 +178,11 @@ async fn force_all(client: &Client, keys: &[Key]) -> Result<(), Error> {
 }
 
 fn unless_not_held(outcome: Result<(), Error>) -> Result<bool, Error> {
-    outcome
-        .map(|()| true)
-        .or_else(|error| if error.code() == Some(Code::NotHeld) { Ok(false) } else { Err(error) })
+    outcome.map(|()| true).or_else(|error| {
+        if error.code() == Some(Code::NotHeld) {
+            Ok(false)
+        } else {
+            Err(error)
+        }
+    })
 }

@@ -53,14 +53,21 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    if std::env::args_os().next().is_some_and(|name| name == run::watchdog::NAME) {
+    if std::env::args_os()
+        .next()
+        .is_some_and(|name| name == run::watchdog::NAME)
+    {
         return run::watchdog::main();
     }
     let command = match Command::try_parse() {
         Ok(command) => command,
         Err(error) => {
             error.print().ok();
-            return if error.use_stderr() { exit::USAGE.into() } else { ExitCode::SUCCESS };
+            return if error.use_stderr() {
+                exit::USAGE.into()
+            } else {
+                ExitCode::SUCCESS
+            };
         }
     };
     let outcome = match command {
@@ -84,7 +91,9 @@ pub fn main() -> ExitCode {
 }
 
 fn block_on(json: bool, command: impl Future<Output = Result<(), Exit>>) -> Result<(), Exit> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(command);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

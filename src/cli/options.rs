@@ -23,7 +23,12 @@ use crate::{
 #[command(next_help_heading = "Service")]
 pub struct ServiceOptions {
     /// The service. Give several nodes, separated by commas, for failover
-    #[arg(long, env = "LATCHD_URL", hide_env_values = true, default_value = "http://127.0.0.1:7340")]
+    #[arg(
+        long,
+        env = "LATCHD_URL",
+        hide_env_values = true,
+        default_value = "http://127.0.0.1:7340"
+    )]
     url: String,
     /// A bearer token. Prefer the variable, since other users can see a command line
     #[arg(
@@ -49,7 +54,11 @@ impl ServiceOptions {
                 .map_err(|error| Exit::usage(format!("cannot read {}: {error}", path.display())))
         };
         let ca_pem = self.ca.as_ref().map(read).transpose()?;
-        Ok(Client::with_config(Config { urls: self.url.clone(), token: self.token.clone(), ca_pem })?)
+        Ok(Client::with_config(Config {
+            urls: self.url.clone(),
+            token: self.token.clone(),
+            ca_pem,
+        })?)
     }
 }
 
@@ -69,7 +78,13 @@ pub struct TakeOptions {
     #[arg(short, long, overrides_with = "exclusive")]
     shared: bool,
     /// Hold the lock alone, which is the default
-    #[arg(short = 'x', short_alias = 'e', long, overrides_with = "shared", conflicts_with = "limit")]
+    #[arg(
+        short = 'x',
+        short_alias = 'e',
+        long,
+        overrides_with = "shared",
+        conflicts_with = "limit"
+    )]
     exclusive: bool,
     /// Exit with this status if the lock is busy
     #[arg(short = 'E', long, default_value_t = exit::BUSY, value_name = "STATUS")]
@@ -100,24 +115,40 @@ impl TakeOptions {
         let options = Options {
             ttl,
             lease,
-            wait: self.wait.or((self.nonblock || self.min_hold.is_some()).then_some(Duration::ZERO)),
+            wait: self
+                .wait
+                .or((self.nonblock || self.min_hold.is_some()).then_some(Duration::ZERO)),
             owner: self.owner.clone().or_else(default_owner),
             mode: self.shared.then_some(Mode::Shared),
             limit: self.limit,
             min_hold: self.min_hold,
             fail_open: self.fail_open,
         };
-        let mut progress = Progress { since: Instant::now(), shown: false };
-        let acquiring = client.acquire(self.keys.iter().map(|key| &**key), options, |key, holders| {
-            progress.show(&format!("{key:?}, {}", output::who(holders)));
-        });
+        let mut progress = Progress {
+            since: Instant::now(),
+            shown: false,
+        };
+        let acquiring = client.acquire(
+            self.keys.iter().map(|key| &**key),
+            options,
+            |key, holders| {
+                progress.show(&format!("{key:?}, {}", output::who(holders)));
+            },
+        );
         let held = tokio::select! {
             outcome = acquiring => outcome.map_err(Exit::from),
             signal = signals.next() => Err(Exit { interrupt: (signal == Signal::SIGINT).then(getpid), ..Exit::silent(128 + signal as u8) }),
         };
         drop(progress);
         let held = held.map_err(|exit| {
-            if exit.status == exit::BUSY { Exit { status: self.conflict_exit_code, ..exit } } else { exit }
+            if exit.status == exit::BUSY {
+                Exit {
+                    status: self.conflict_exit_code,
+                    ..exit
+                }
+            } else {
+                exit
+            }
         })?;
         if held.term.degraded {
             output::warn(
@@ -140,7 +171,11 @@ impl Progress {
             self.shown = true;
             let waited = output::brief(Duration::from_secs(self.since.elapsed().as_secs()));
             // With line wrap off, so that a long owner cannot leave old lines behind.
-            write!(std::io::stderr(), "\r\x1b[K\x1b[?7llatchd: waiting {waited} for {obstacle}\x1b[?7h").ok();
+            write!(
+                std::io::stderr(),
+                "\r\x1b[K\x1b[?7llatchd: waiting {waited} for {obstacle}\x1b[?7h"
+            )
+            .ok();
         }
     }
 }
@@ -156,19 +191,32 @@ impl Drop for Progress {
 /// On the command line a bare number is seconds, as it is for flock(1).
 pub fn duration(text: &str) -> Result<Duration, String> {
     match text.trim().parse::<f64>() {
-        Ok(seconds) => {
-            Duration::try_from_secs_f64(seconds).map_err(|_| "that many seconds is out of range".into())
-        }
-        Err(_) => text.parse().map(|Span(duration)| duration).map_err(|error| format!("{error}")),
+        Ok(seconds) => Duration::try_from_secs_f64(seconds)
+            .map_err(|_| "that many seconds is out of range".into()),
+        Err(_) => text
+            .parse()
+            .map(|Span(duration)| duration)
+            .map_err(|error| format!("{error}")),
     }
 }
 
 /// Parsed after clap is done, since its error would repeat a mistyped secret.
 pub fn lease(text: &str) -> Result<Lease, Exit> {
-    text.trim().parse().map_err(|error| Exit::usage(format!("--lease: {error}")))
+    text.trim()
+        .parse()
+        .map_err(|error| Exit::usage(format!("--lease: {error}")))
 }
 
 fn default_owner() -> Option<Owner> {
-    let user = User::from_uid(getuid()).ok().flatten().map_or_else(|| getuid().to_string(), |user| user.name);
-    format!("{user}@{}:{}", gethostname().unwrap_or_default().display(), std::process::id()).parse().ok()
+    let user = User::from_uid(getuid())
+        .ok()
+        .flatten()
+        .map_or_else(|| getuid().to_string(), |user| user.name);
+    format!(
+        "{user}@{}:{}",
+        gethostname().unwrap_or_default().display(),
+        std::process::id()
+    )
+    .parse()
+    .ok()
 }

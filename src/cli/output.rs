@@ -34,7 +34,11 @@ pub fn warn(message: &str) {
 pub fn grant(held: &Held) -> serde_json::Value {
     let (keys, term) = (held.keys.clone(), held.term.clone());
     match &keys[..] {
-        [key] => serde_json::json!(Grant { key: key.clone(), fence: held.fences[0], term }),
+        [key] => serde_json::json!(Grant {
+            key: key.clone(),
+            fence: held.fences[0],
+            term
+        }),
         _ => serde_json::json!(SetGrant {
             fences: keys.iter().cloned().zip(held.fences.clone()).collect(),
             keys,
@@ -45,7 +49,15 @@ pub fn grant(held: &Held) -> serde_json::Value {
 
 /// `text`, with its control characters escaped.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().to_string()
+            } else {
+                c.into()
+            }
+        })
+        .collect()
 }
 
 /// Completes "the key is …".
@@ -65,15 +77,29 @@ pub fn brief(duration: Duration) -> String {
     } else {
         Duration::from_millis(duration.as_millis() as u64)
     };
-    humantime::format_duration(rounded).to_string().split(' ').take(2).collect()
+    humantime::format_duration(rounded)
+        .to_string()
+        .split(' ')
+        .take(2)
+        .collect()
 }
 
 /// Prints `rows` in columns.
 pub fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> Result<(), Exit> {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(60);
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(60)
+    };
     let widths: [usize; COLUMNS] = std::array::from_fn(width);
     let render = |row: &[String; COLUMNS]| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let cells: Vec<_> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         cells.join("  ").trim_end().to_string()
     };
     line(rows.iter().map(render).collect::<Vec<_>>().join("\n"))

@@ -35,7 +35,12 @@ const SPARE_DESCRIPTORS: u64 = 64;
   latchd serve --listen 0.0.0.0:7340 --store file:/var/lib/latchd --auth-file tokens.toml")]
 pub struct Serve {
     /// The address for HTTP/1.1 and HTTP/2. Beyond loopback it needs a token or --no-auth, and --store
-    #[arg(long, env = "LATCHD_LISTEN", default_value = "127.0.0.1:7340", value_name = "HOST:PORT")]
+    #[arg(
+        long,
+        env = "LATCHD_LISTEN",
+        default_value = "127.0.0.1:7340",
+        value_name = "HOST:PORT"
+    )]
     listen: String,
     /// file:DIR, memory, redis://…, rediss://…, redis+cluster://HOST:PORT,… or redis+sentinel://HOST:PORT,…/NAME
     /// [default: a file store in the user's state folder]
@@ -58,10 +63,20 @@ pub struct Serve {
     #[arg(long, env = "LATCHD_NO_AUTH", value_parser = clap::builder::BoolishValueParser::new())]
     no_auth: bool,
     /// Serve HTTPS with this PEM certificate chain
-    #[arg(long, env = "LATCHD_TLS_CERT", requires = "tls_key", value_name = "FILE")]
+    #[arg(
+        long,
+        env = "LATCHD_TLS_CERT",
+        requires = "tls_key",
+        value_name = "FILE"
+    )]
     tls_cert: Option<PathBuf>,
     /// The PEM key of that certificate
-    #[arg(long, env = "LATCHD_TLS_KEY", requires = "tls_cert", value_name = "FILE")]
+    #[arg(
+        long,
+        env = "LATCHD_TLS_KEY",
+        requires = "tls_cert",
+        value_name = "FILE"
+    )]
     tls_key: Option<PathBuf>,
     /// Threads that serve requests [default: half the cores, at most 4]
     #[arg(long, env = "LATCHD_THREADS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
@@ -76,7 +91,12 @@ pub struct Serve {
     )]
     log_format: LogFormat,
     /// off, error, warn, info or debug, which adds a line for each request
-    #[arg(long, env = "LATCHD_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    #[arg(
+        long,
+        env = "LATCHD_LOG_LEVEL",
+        default_value = "info",
+        value_name = "LEVEL"
+    )]
     log_level: LevelFilter,
     // So that clap does not repeat a Redis URL whose `--store` was forgotten.
     #[arg(hide = true)]
@@ -115,28 +135,52 @@ impl Serve {
             }
         };
         let runtime = runtime.enable_all().build()?;
-        let outcome =
-            runtime.block_on(async { tokio::spawn(self.serve()).await.expect("a panic ends the process") });
+        let outcome = runtime.block_on(async {
+            tokio::spawn(self.serve())
+                .await
+                .expect("a panic ends the process")
+        });
         // All that was acknowledged is stored, so a disk or a name lookup that hangs need not be waited for.
         std::mem::forget(runtime);
         outcome
     }
 
     async fn serve(mut self) -> Result<(), Exit> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (mut terminate, mut interrupt) = (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
         let mut hang_up = signal(SignalKind::hangup())?;
-        let address = self.listen.trim().to_socket_addrs().ok().and_then(|mut found| found.next());
-        let address =
-            address.ok_or_else(|| Exit::usage("`--listen` is a host and a port, such as 127.0.0.1:7340"))?;
-        let tokens = Tokens::load(self.token.as_deref(), self.auth_file.as_deref()).map_err(Exit::usage)?;
-        self.refuse_bad_settings(address, &tokens).map_err(Exit::usage)?;
-        let location: Location = self.store.as_deref().unwrap_or("file:").parse().map_err(Exit::usage)?;
-        let tls =
-            self.tls_cert.as_deref().zip(self.tls_key.as_deref()).map(|(cert, key)| load_tls(cert, key));
+        let address = self
+            .listen
+            .trim()
+            .to_socket_addrs()
+            .ok()
+            .and_then(|mut found| found.next());
+        let address = address.ok_or_else(|| {
+            Exit::usage("`--listen` is a host and a port, such as 127.0.0.1:7340")
+        })?;
+        let tokens =
+            Tokens::load(self.token.as_deref(), self.auth_file.as_deref()).map_err(Exit::usage)?;
+        self.refuse_bad_settings(address, &tokens)
+            .map_err(Exit::usage)?;
+        let location: Location = self
+            .store
+            .as_deref()
+            .unwrap_or("file:")
+            .parse()
+            .map_err(Exit::usage)?;
+        let tls = self
+            .tls_cert
+            .as_deref()
+            .zip(self.tls_key.as_deref())
+            .map(|(cert, key)| load_tls(cert, key));
         let tls = tls.transpose().map_err(Exit::usage)?;
-        self.http_limits.max_connections =
-            self.http_limits.max_connections.min(descriptors_for_connections()?).max(2);
+        self.http_limits.max_connections = self
+            .http_limits
+            .max_connections
+            .min(descriptors_for_connections()?)
+            .max(2);
 
         let listener = listen(address).map_err(|error| {
             Exit::failure(format!(
@@ -147,12 +191,19 @@ impl Serve {
         let service = Service::start(partitions, rand::random(), self.service_limits);
         // An embedded store is ready in a moment, and the first request should find it so.
         while !matches!(location, Location::Redis(_))
-            && matches!(service.readiness().obstacle, Some(service::Obstacle::Recovering))
+            && matches!(
+                service.readiness().obstacle,
+                Some(service::Obstacle::Recovering)
+            )
         {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         let app = App::new(service, Access::new(tokens, self.no_auth), self.http_limits);
-        let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
+        let url = format!(
+            "{}://{}",
+            if tls.is_some() { "https" } else { "http" },
+            listener.local_addr()?
+        );
         tracing::info!(store = %location, "listening on {url}");
 
         let signals = async {
@@ -213,7 +264,11 @@ impl Serve {
 }
 
 fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     // The kernel lowers this to its own limit. The usual 128 would drop a burst of waiters.
@@ -224,22 +279,27 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 fn descriptors_for_connections() -> std::io::Result<usize> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let most = setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard);
-    Ok((most - SPARE_DESCRIPTORS.min(most / 2)).try_into().unwrap_or(usize::MAX))
+    Ok((most - SPARE_DESCRIPTORS.min(most / 2))
+        .try_into()
+        .unwrap_or(usize::MAX))
 }
 
 fn load_tls(cert: &Path, key: &Path) -> Result<TlsAcceptor, String> {
-    let unreadable =
-        |path: &Path, what, error| format!("cannot read a PEM {what} from {}: {error}", path.display());
-    let chain = CertificateDer::pem_file_iter(cert).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let unreadable = |path: &Path, what, error| {
+        format!("cannot read a PEM {what} from {}: {error}", path.display())
+    };
+    let chain =
+        CertificateDer::pem_file_iter(cert).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let chain = chain.map_err(|error| unreadable(cert, "certificate", error))?;
     let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, "key", error))?;
-    let config =
-        rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let config = rustls::ServerConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    );
     let config = config
         .with_safe_default_protocol_versions()
         .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key));
-    let mut config =
-        config.map_err(|error| format!("`--tls-cert` and `--tls-key` do not make a pair: {error}"))?;
+    let mut config = config
+        .map_err(|error| format!("`--tls-cert` and `--tls-key` do not make a pair: {error}"))?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config).into())
 }

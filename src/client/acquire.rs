@@ -63,11 +63,19 @@ impl Held {
             (vec![key], vec![fence], term)
         } else {
             let SetGrant { keys, fences, term } = reply.json()?;
-            let fences = keys.iter().map(|key| fences.get(key).copied().flatten()).collect();
+            let fences = keys
+                .iter()
+                .map(|key| fences.get(key).copied().flatten())
+                .collect();
             (keys, fences, term)
         };
         let deadline = reply.sent + Duration::from_millis(term.waited_ms + term.ttl_ms);
-        Ok(Self { keys, fences, term, deadline })
+        Ok(Self {
+            keys,
+            fences,
+            term,
+            deadline,
+        })
     }
 }
 
@@ -82,10 +90,25 @@ impl Client {
         options: Options,
         mut waiting: impl FnMut(&Key, &[Holder]),
     ) -> Result<Held, Error> {
-        let keys = keys.into_iter().map(|key| key.as_ref().parse()).collect::<Result<Vec<Key>, Invalid>>()?;
-        let Options { ttl, wait, owner, mode, limit, min_hold, fail_open, lease: given } = options;
-        let lease = given.clone().unwrap_or_else(|| Lease::from_random(rand::random()));
-        let (ttl, min_hold, fail_open) = (ttl.map(Span), min_hold.map(Span), fail_open.then_some(true));
+        let keys = keys
+            .into_iter()
+            .map(|key| key.as_ref().parse())
+            .collect::<Result<Vec<Key>, Invalid>>()?;
+        let Options {
+            ttl,
+            wait,
+            owner,
+            mode,
+            limit,
+            min_hold,
+            fail_open,
+            lease: given,
+        } = options;
+        let lease = given
+            .clone()
+            .unwrap_or_else(|| Lease::from_random(rand::random()));
+        let (ttl, min_hold, fail_open) =
+            (ttl.map(Span), min_hold.map(Span), fail_open.then_some(true));
         let mut params = AcquireParams {
             ttl,
             wait: None,
@@ -98,7 +121,9 @@ impl Client {
             fail_open,
         };
         // A grant can cross with a caller who gives up. Nobody else knows this lease, so give it back.
-        let unseen = given.is_none().then(|| Releaser::new(self, &keys, &lease, true));
+        let unseen = given
+            .is_none()
+            .then(|| Releaser::new(self, &keys, &lease, true));
 
         let give_up = after(wait.unwrap_or(Duration::MAX));
         let outcome = loop {
@@ -106,15 +131,23 @@ impl Client {
             let slice = left.min(if queued { SLICE } else { FIRST_SLICE });
             params.wait = Some(Span(slice));
             let usual = Patience::default();
-            let overall = if queued { left.clamp(usual.overall, QUEUED_PATIENCE) } else { usual.overall };
-            let patience = Patience { each: usual.each + slice, overall };
+            let overall = if queued {
+                left.clamp(usual.overall, QUEUED_PATIENCE)
+            } else {
+                usual.overall
+            };
+            let patience = Patience {
+                each: usual.each + slice,
+                overall,
+            };
             match self
                 .transport
                 .send_for(&keys, Method::POST, patience, &params)
                 .await
                 .and_then(|reply| Held::from_reply(&keys, &reply))
             {
-                Err(error) if error.code() == Some(Code::LimitReached) && Instant::now() < give_up => {}
+                Err(error)
+                    if error.code() == Some(Code::LimitReached) && Instant::now() < give_up => {}
                 Err(error @ Error::Unavailable { .. }) => return Err(error),
                 Err(Error::Refused(problem)) if problem.code == Code::Locked && slice < left => {
                     waiting(

@@ -48,18 +48,39 @@ impl Client {
     /// Follows a key, a prefix or everything. No event after this returns is missed in silence.
     pub async fn watch(&self, params: EventParams) -> Result<Events, Error> {
         let response = self.open_stream(&params, Patience::default()).await?;
-        Ok(Events { client: self.clone(), params, response, unread: BytesMut::new() })
+        Ok(Events {
+            client: self.clone(),
+            params,
+            response,
+            unread: BytesMut::new(),
+        })
     }
 
-    async fn open_stream(&self, params: &EventParams, patience: Patience) -> Result<Response, Error> {
+    async fn open_stream(
+        &self,
+        params: &EventParams,
+        patience: Patience,
+    ) -> Result<Response, Error> {
         let query = |request: reqwest::RequestBuilder| request.query(params);
         let keep = |response| std::future::ready(Ok(response));
-        let Reply { status, body, sent, repeated } =
-            self.transport.exchange(Method::GET, "/events", patience, query, keep).await?;
+        let Reply {
+            status,
+            body,
+            sent,
+            repeated,
+        } = self
+            .transport
+            .exchange(Method::GET, "/events", patience, query, keep)
+            .await?;
         if status.is_success() {
             return Ok(body);
         }
-        let refusal = Reply { status, body: body.bytes().await.unwrap_or_default(), sent, repeated };
+        let refusal = Reply {
+            status,
+            body: body.bytes().await.unwrap_or_default(),
+            sent,
+            repeated,
+        };
         Err(refusal.check().expect_err("the status is not a success"))
     }
 }
@@ -78,15 +99,29 @@ impl Events {
                 continue;
             }
             sleep(Duration::from_millis(100)).await;
-            let patience = Patience { overall: Duration::MAX, ..Patience::default() };
+            let patience = Patience {
+                overall: Duration::MAX,
+                ..Patience::default()
+            };
             self.response = self.client.open_stream(&self.params, patience).await?;
             self.unread.clear();
-            return Ok(Event { name: "lagged".into(), data: serde_json::json!({}) });
+            return Ok(Event {
+                name: "lagged".into(),
+                data: serde_json::json!({}),
+            });
         }
     }
 }
 
 fn parse(frame: &[u8]) -> Option<Event> {
-    let field = |name| str::from_utf8(frame).ok()?.lines().find_map(|line| line.strip_prefix(name));
-    Some(Event { name: field("event: ")?.into(), data: serde_json::from_str(field("data: ")?).ok()? })
+    let field = |name| {
+        str::from_utf8(frame)
+            .ok()?
+            .lines()
+            .find_map(|line| line.strip_prefix(name))
+    };
+    Some(Event {
+        name: field("event: ")?.into(),
+        data: serde_json::from_str(field("data: ")?).ok()?,
+    })
 }

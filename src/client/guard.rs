@@ -51,7 +51,8 @@ impl Client {
         options: Options,
     ) -> Result<Guard, Error> {
         let ttl = options.ttl;
-        self.guard(self.acquire(keys, options, |_, _| {}).await?, ttl).await
+        self.guard(self.acquire(keys, options, |_, _| {}).await?, ttl)
+            .await
     }
 
     /// Looks after a lease from [`Client::acquire`], renewing it for `ttl` at a time.
@@ -68,7 +69,13 @@ impl Client {
         }
         let (report, term) = watch::channel(Ok(held.deadline));
         let renewals = tokio::spawn(self.clone().keep_renewing(held.clone(), ttl, report));
-        Ok(Guard { held, ttl, term, renewals, releaser })
+        Ok(Guard {
+            held,
+            ttl,
+            term,
+            renewals,
+            releaser,
+        })
     }
 
     async fn keep_renewing(
@@ -82,7 +89,10 @@ impl Client {
             let give_up = held.deadline - notice(ttl);
             // Short enough tries that a silent node leaves time for the next.
             let left = give_up - Instant::now();
-            let patience = Patience { each: Patience::default().each.min(left / 3), overall: left };
+            let patience = Patience {
+                each: Patience::default().each.min(left / 3),
+                overall: left,
+            };
             let renewal = self.renew_within(&held.keys, &held.term.lease, Some(ttl), patience);
             match tokio::time::timeout_at(give_up, renewal).await {
                 // Once the owner may have been told of a loss, it stays one.
@@ -158,7 +168,11 @@ impl Guard {
     /// Releases the lock, and waits for the answer. It is `not_held` if the lock had been lost.
     pub async fn release(mut self) -> Result<(), Error> {
         self.renewals.abort();
-        let Some(target) = self.releaser.as_ref().and_then(|releaser| releaser.0.clone()) else {
+        let Some(target) = self
+            .releaser
+            .as_ref()
+            .and_then(|releaser| releaser.0.clone())
+        else {
             return Ok(());
         };
         let outcome = target.release().await;
@@ -204,7 +218,9 @@ impl Releaser {
 
 impl Target {
     async fn release(&self) -> Result<(), Error> {
-        self.client.release(&self.keys, &self.lease, self.lift_min_hold).await
+        self.client
+            .release(&self.keys, &self.lease, self.lift_min_hold)
+            .await
     }
 }
 
@@ -229,13 +245,15 @@ impl Unfinished {
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
-        let Some(mut target) = self.0.take() else { return };
+        let Some(mut target) = self.0.take() else {
+            return;
+        };
         // The client's connections belong to the runtime that is gone.
         let last_try = std::thread::spawn(move || {
             target.client = Client::with_config(target.client.transport.config.clone()).ok()?;
             let runtime = Builder::new_current_thread().enable_all().build().ok()?;
-            let outcome =
-                runtime.block_on(async { timeout(LAST_RELEASE_TIMEOUT, target.release()).await.ok() });
+            let outcome = runtime
+                .block_on(async { timeout(LAST_RELEASE_TIMEOUT, target.release()).await.ok() });
             runtime.shutdown_background();
             outcome
         });

@@ -81,7 +81,10 @@ pub struct Client {
 impl Client {
     /// A client with no token for the nodes at `urls`, separated by commas.
     pub fn new(urls: &str) -> Result<Self, Error> {
-        Self::with_config(Config { urls: urls.into(), ..Config::default() })
+        Self::with_config(Config {
+            urls: urls.into(),
+            ..Config::default()
+        })
     }
 
     /// A client with a token or a private certificate authority.
@@ -93,23 +96,48 @@ impl Client {
     /// assert!(Client::with_config(config).is_ok());
     /// ```
     pub fn with_config(config: Config) -> Result<Self, Error> {
-        Ok(Self { transport: Arc::new(Transport::new(config)?) })
+        Ok(Self {
+            transport: Arc::new(Transport::new(config)?),
+        })
     }
 
     /// Leaves `lease` at least `ttl` on `keys`, or by default its last one.
-    pub async fn renew(&self, keys: &[Key], lease: &Lease, ttl: Option<Duration>) -> Result<Held, Error> {
-        self.renew_within(keys, lease, ttl, Patience::default()).await
+    pub async fn renew(
+        &self,
+        keys: &[Key],
+        lease: &Lease,
+        ttl: Option<Duration>,
+    ) -> Result<Held, Error> {
+        self.renew_within(keys, lease, ttl, Patience::default())
+            .await
     }
 
     /// Gives `keys` back. With `lift_min_hold` they are free at once, whatever `min_hold` was.
-    pub async fn release(&self, keys: &[Key], lease: &Lease, lift_min_hold: bool) -> Result<(), Error> {
+    pub async fn release(
+        &self,
+        keys: &[Key],
+        lease: &Lease,
+        lift_min_hold: bool,
+    ) -> Result<(), Error> {
         let min_hold = lift_min_hold.then_some(Span(Duration::ZERO));
-        self.delete(keys, ReleaseParams { lease: Some(lease.clone()), min_hold, ..Default::default() }).await
+        self.delete(
+            keys,
+            ReleaseParams {
+                lease: Some(lease.clone()),
+                min_hold,
+                ..Default::default()
+            },
+        )
+        .await
     }
 
     /// Ends the holder of `key` that has `fence`. It needs the role `admin`.
     pub async fn force(&self, key: &Key, fence: u64) -> Result<(), Error> {
-        let params = ReleaseParams { force: Some(true), fence: Some(fence), ..Default::default() };
+        let params = ReleaseParams {
+            force: Some(true),
+            fence: Some(fence),
+            ..Default::default()
+        };
         self.delete(std::slice::from_ref(key), params).await
     }
 
@@ -117,13 +145,18 @@ impl Client {
     pub async fn inspect(&self, key: &Key) -> Result<LockState, Error> {
         let mut path = String::new();
         api::push_lock_path(&mut path, key);
-        self.transport.send(Method::GET, &path, Patience::default(), |request| request).await?.json()
+        self.transport
+            .send(Method::GET, &path, Patience::default(), |request| request)
+            .await?
+            .json()
     }
 
     /// One page of the taken keys.
     pub async fn list(&self, params: &ListParams) -> Result<LockPage, Error> {
         self.transport
-            .send(Method::GET, "/locks", Patience::default(), |request| request.query(params))
+            .send(Method::GET, "/locks", Patience::default(), |request| {
+                request.query(params)
+            })
             .await?
             .json()
     }
@@ -135,15 +168,31 @@ impl Client {
         ttl: Option<Duration>,
         patience: Patience,
     ) -> Result<Held, Error> {
-        let params = RenewParams { lease: lease.clone(), ttl: ttl.map(Span) };
-        Held::from_reply(keys, &self.transport.send_for(keys, Method::PATCH, patience, &params).await?)
+        let params = RenewParams {
+            lease: lease.clone(),
+            ttl: ttl.map(Span),
+        };
+        Held::from_reply(
+            keys,
+            &self
+                .transport
+                .send_for(keys, Method::PATCH, patience, &params)
+                .await?,
+        )
     }
 
     async fn delete(&self, keys: &[Key], params: ReleaseParams) -> Result<(), Error> {
-        let reply = self.transport.send_for(keys, Method::DELETE, Patience::default(), &params).await?;
+        let reply = self
+            .transport
+            .send_for(keys, Method::DELETE, Patience::default(), &params)
+            .await?;
         // After a try whose outcome is unknown, "not held" is what success looks like.
         reply.check().or_else(|error| {
-            if reply.repeated && error.code() == Some(Code::NotHeld) { Ok(()) } else { Err(error) }
+            if reply.repeated && error.code() == Some(Code::NotHeld) {
+                Ok(())
+            } else {
+                Err(error)
+            }
         })
     }
 }

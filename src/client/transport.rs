@@ -43,7 +43,10 @@ pub struct Patience {
 impl Default for Patience {
     /// A node answers within 3 s, and the store recovers in as long.
     fn default() -> Self {
-        Self { each: Duration::from_millis(3500), overall: Duration::from_secs(3) }
+        Self {
+            each: Duration::from_millis(3500),
+            overall: Duration::from_secs(3),
+        }
     }
 }
 
@@ -67,10 +70,17 @@ pub struct Reply<Body = Bytes> {
 
 impl Transport {
     pub fn new(config: Config) -> Result<Self, Invalid> {
-        let urls = config.urls.split(',').map(str::trim).filter(|url| !url.is_empty()).map(parse_url);
+        let urls = config
+            .urls
+            .split(',')
+            .map(str::trim)
+            .filter(|url| !url.is_empty())
+            .map(parse_url);
         let urls = urls.collect::<Result<Vec<_>, _>>()?;
         if urls.is_empty() {
-            return Err(Invalid("no URL is given; name a node, such as http://localhost:7340".into()));
+            return Err(Invalid(
+                "no URL is given; name a node, such as http://localhost:7340".into(),
+            ));
         }
         if config
             .token
@@ -87,16 +97,28 @@ impl Transport {
             // Loading the system's certificates would take longer than taking the lock.
             http = http.tls_certs_only([]);
         }
-        if urls.iter().all(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))) {
+        if urls
+            .iter()
+            .all(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")))
+        {
             http = http.no_proxy();
         }
-        let urls = urls.iter().map(|url| url.as_str().trim_end_matches('/').into()).collect();
-        Ok(Self { http: http.build().map_err(unusable)?, urls, current: AtomicUsize::new(0), config })
+        let urls = urls
+            .iter()
+            .map(|url| url.as_str().trim_end_matches('/').into())
+            .collect();
+        Ok(Self {
+            http: http.build().map_err(unusable)?,
+            urls,
+            current: AtomicUsize::new(0),
+            config,
+        })
     }
 
     /// Starts the next request at another node.
     pub fn move_on(&self) {
-        self.current.store((self.current.load(Relaxed) + 1) % self.urls.len(), Relaxed);
+        self.current
+            .store((self.current.load(Relaxed) + 1) % self.urls.len(), Relaxed);
     }
 
     /// Sends `params` to the route for one key or for a set.
@@ -108,15 +130,24 @@ impl Transport {
         params: &Params,
     ) -> Result<Reply, Error> {
         let [key] = keys else {
-            let body = WithKeys { keys: keys.to_vec(), params };
-            return self.send(method, "/locks", patience, |request| request.json(&body)).await;
+            let body = WithKeys {
+                keys: keys.to_vec(),
+                params,
+            };
+            return self
+                .send(method, "/locks", patience, |request| request.json(&body))
+                .await;
         };
         let mut path = String::new();
         api::push_lock_path(&mut path, key);
         // A body keeps the lease out of proxies' logs, but some drop that of a DELETE.
         let in_query = method == Method::DELETE;
         self.send(method, &path, patience, |request| {
-            if in_query { request.query(params) } else { request.json(params) }
+            if in_query {
+                request.query(params)
+            } else {
+                request.json(params)
+            }
         })
         .await
     }
@@ -128,7 +159,8 @@ impl Transport {
         patience: Patience,
         prepare: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Reply, Error> {
-        self.exchange(method, path, patience, prepare, Response::bytes).await
+        self.exchange(method, path, patience, prepare, Response::bytes)
+            .await
     }
 
     /// Tries the nodes in turn until one gives a definite answer, which `read` then takes in.
@@ -144,9 +176,15 @@ impl Transport {
         loop {
             let (first, mut failures, mut code) = (self.current.load(Relaxed), Vec::new(), None);
             for node in (first..self.urls.len()).chain(0..first) {
-                let mut request = self.http.request(method.clone(), format!("{}{path}", self.urls[node]));
-                if let Some(token) =
-                    self.config.token.as_deref().map(str::trim).filter(|token| !token.is_empty())
+                let mut request = self
+                    .http
+                    .request(method.clone(), format!("{}{path}", self.urls[node]));
+                if let Some(token) = self
+                    .config
+                    .token
+                    .as_deref()
+                    .map(str::trim)
+                    .filter(|token| !token.is_empty())
                 {
                     request = request.bearer_auth(token);
                 }
@@ -155,9 +193,19 @@ impl Transport {
                     let response = request.send().await?;
                     let status = response.status();
                     if !is_definite(&response) {
-                        return Ok(Err(response.json::<Box<Problem>>().await.map_err(|_| status)));
+                        return Ok(Err(response
+                            .json::<Box<Problem>>()
+                            .await
+                            .map_err(|_| status)));
                     }
-                    read(response).await.map(|body| Ok(Reply { status, body, sent, repeated }))
+                    read(response).await.map(|body| {
+                        Ok(Reply {
+                            status,
+                            body,
+                            sent,
+                            repeated,
+                        })
+                    })
                 };
                 let (failure, arrived) = match timeout(patience.each, attempt).await {
                     Ok(Ok(Ok(reply))) => {
@@ -176,7 +224,10 @@ impl Transport {
                 failures.push(format!("{}: {failure}", self.urls[node]));
             }
             if started.elapsed() + ROUND_PAUSE >= patience.overall {
-                return Err(Error::Unavailable { cause: failures.join("; "), code });
+                return Err(Error::Unavailable {
+                    cause: failures.join("; "),
+                    code,
+                });
             }
             sleep(ROUND_PAUSE.min(patience.each)).await;
         }
@@ -197,8 +248,10 @@ impl Reply {
     }
 
     fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let foreign =
-            |_| Error::Unavailable { cause: format!("{}, and not from latchd", self.status), code: None };
+        let foreign = |_| Error::Unavailable {
+            cause: format!("{}, and not from latchd", self.status),
+            code: None,
+        };
         serde_json::from_slice(&self.body).map_err(foreign)
     }
 }
@@ -206,19 +259,32 @@ impl Reply {
 /// Whether another node, or another try, would say the same.
 fn is_definite(response: &Response) -> bool {
     let status = response.status();
-    let is_problem =
-        || response.headers().get("content-type").is_some_and(|kind| kind == "application/problem+json");
+    let is_problem = || {
+        response
+            .headers()
+            .get("content-type")
+            .is_some_and(|kind| kind == "application/problem+json")
+    };
     status.is_success()
         || (status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS && is_problem())
 }
 
 fn parse_url(text: &str) -> Result<Url, Invalid> {
-    let url = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
-    let plain =
-        |url: &Url| !url.authority().contains('@') && url.query().is_none() && url.fragment().is_none();
-    let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https") && plain(url));
+    let url = if text.contains("://") {
+        Url::parse(text)
+    } else {
+        Url::parse(&format!("http://{text}"))
+    };
+    let plain = |url: &Url| {
+        !url.authority().contains('@') && url.query().is_none() && url.fragment().is_none()
+    };
+    let url = url
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https") && plain(url));
     url.ok_or_else(|| {
-        Invalid("a node's URL looks like http://localhost:7340, with no user, password or query".into())
+        Invalid(
+            "a node's URL looks like http://localhost:7340, with no user, password or query".into(),
+        )
     })
 }
 

@@ -24,32 +24,50 @@ pub struct Access {
 impl Access {
     /// With no `tokens`, it serves this machine only, or with `no_auth` anyone who can connect.
     pub fn new(tokens: Tokens, no_auth: bool) -> Self {
-        let anonymous = tokens.is_empty().then(|| Arc::new(Token::admin("anonymous", "")));
-        Self { tokens: RwLock::new(tokens), anonymous, any_host: no_auth }
+        let anonymous = tokens
+            .is_empty()
+            .then(|| Arc::new(Token::admin("anonymous", "")));
+        Self {
+            tokens: RwLock::new(tokens),
+            anonymous,
+            any_host: no_auth,
+        }
     }
 
     /// Accepts `tokens` from now on, and no others.
     pub fn reload(&self, tokens: Tokens) {
-        self.tokens.write().expect("nothing panics while it holds the tokens").replace(tokens);
+        self.tokens
+            .write()
+            .expect("nothing panics while it holds the tokens")
+            .replace(tokens);
     }
 
     pub(super) fn authenticate(&self, headers: &HeaderMap) -> Result<Arc<Token>, Failure> {
         if let Some(anonymous) = &self.anonymous {
             return Ok(anonymous.clone());
         }
-        let credentials =
-            headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
-        let Some((_, secret)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "))
+        let credentials = headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.as_bytes().split_at_checked(7));
+        let Some((_, secret)) =
+            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "))
         else {
             return Err(Failure::new(
                 Code::Unauthorized,
                 "this server needs a token; send `Authorization: Bearer TOKEN`",
             ));
         };
-        let token =
-            self.tokens.read().expect("nothing panics while it holds the tokens").find(secret.trim_ascii());
-        token
-            .ok_or_else(|| Failure::new(Code::Unauthorized, "this server does not know that token; check it"))
+        let token = self
+            .tokens
+            .read()
+            .expect("nothing panics while it holds the tokens")
+            .find(secret.trim_ascii());
+        token.ok_or_else(|| {
+            Failure::new(
+                Code::Unauthorized,
+                "this server does not know that token; check it",
+            )
+        })
     }
 
     /// Without tokens, any web page that the user visits could take and break locks: directly,
@@ -58,22 +76,28 @@ impl Access {
         if self.anonymous.is_none() {
             return Ok(());
         }
-        let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-        let host =
-            request.uri().authority().map(|authority| authority.as_str()).or_else(|| header(header::HOST));
+        let header = |name| {
+            request
+                .headers()
+                .get(name)
+                .map(|value| value.to_str().unwrap_or_default())
+        };
+        let host = request
+            .uri()
+            .authority()
+            .map(|authority| authority.as_str())
+            .or_else(|| header(header::HOST));
         if let Some(origin) = header(header::ORIGIN)
             && !origin
                 .split_once("://")
                 .zip(host)
                 .is_some_and(|((_, origin), host)| origin.eq_ignore_ascii_case(host))
         {
-            let detail =
-                "the `Origin` is another site's, and without tokens this server serves no foreign page";
+            let detail = "the `Origin` is another site's, and without tokens this server serves no foreign page";
             return Err(Failure::new(Code::Forbidden, detail));
         }
         if !self.any_host && !host.is_none_or(is_loopback) {
-            let detail =
-                "the `Host` is not loopback; use `localhost`, or start latchd with a token or `--no-auth`";
+            let detail = "the `Host` is not loopback; use `localhost`, or start latchd with a token or `--no-auth`";
             return Err(Failure::new(Code::Forbidden, detail));
         }
         Ok(())

@@ -29,27 +29,40 @@ fn replacement(reply: &[u8]) -> Option<String> {
     if !reply.starts_with(b"HTTP/1.1 4") || !reply.ends_with(b"\r\n\r\n") {
         return None;
     }
-    let reply = str::from_utf8(reply).ok().filter(|reply| reply.contains("\r\ncontent-length: 0\r\n"))?;
+    let reply = str::from_utf8(reply)
+        .ok()
+        .filter(|reply| reply.contains("\r\ncontent-length: 0\r\n"))?;
     let problem = match reply.starts_with("HTTP/1.1 400") {
         true => Problem::new(
             Code::InvalidRequest,
             "the request is not valid HTTP; percent-encode spaces and quotes in the URL",
         ),
-        false => {
-            Problem::new(Code::TooLarge, "the URL or the headers are too long; put parameters in the body")
-        }
+        false => Problem::new(
+            Code::TooLarge,
+            "the URL or the headers are too long; put parameters in the body",
+        ),
     };
     let (status, body) = (problem.code.status(), serde_json::to_string(&problem).ok()?);
     let head = "content-type: application/problem+json\r\nconnection: close\r\ncontent-length";
-    Some(format!("HTTP/1.1 {status}\r\n{head}: {}\r\n\r\n{body}", body.len()))
+    Some(format!(
+        "HTTP/1.1 {status}\r\n{head}: {}\r\n\r\n{body}",
+        body.len()
+    ))
 }
 
 impl<Stream: AsyncWrite + Unpin> AsyncWrite for WithProblems<Stream> {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let Self { stream, written } = &mut *self;
-        let Some(reply) = replacement(bytes) else { return Pin::new(stream).poll_write(context, bytes) };
+        let Some(reply) = replacement(bytes) else {
+            return Pin::new(stream).poll_write(context, bytes);
+        };
         while *written < reply.len() {
-            match ready!(Pin::new(&mut *stream).poll_write(context, &reply.as_bytes()[*written..]))? {
+            match ready!(Pin::new(&mut *stream).poll_write(context, &reply.as_bytes()[*written..]))?
+            {
                 0 => return Poll::Ready(Ok(0)),
                 count => *written += count,
             }

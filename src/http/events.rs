@@ -36,17 +36,25 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 )]
 pub async fn watch_events(input: Input) -> Result<Response, Failure> {
     let topic = match input.params()? {
-        EventParams { key: Some(_), prefix: Some(_) } => {
-            return Err(Failure::invalid("a stream follows a `key` or a `prefix`; give only one"));
+        EventParams {
+            key: Some(_),
+            prefix: Some(_),
+        } => {
+            return Err(Failure::invalid(
+                "a stream follows a `key` or a `prefix`; give only one",
+            ));
         }
         EventParams { key: Some(key), .. } => {
             input.caller.allow(Role::Read, std::slice::from_ref(&key))?;
             Topic::Key(key)
         }
-        EventParams { prefix, .. } => Topic::Prefixes(input.caller.visible(&prefix.unwrap_or_default())),
+        EventParams { prefix, .. } => {
+            Topic::Prefixes(input.caller.visible(&prefix.unwrap_or_default()))
+        }
     };
     if input.app.service.watchers() >= input.app.limits.max_streams {
-        let detail = "this node has as many event streams as `--max-streams` allows; try again later";
+        let detail =
+            "this node has as many event streams as `--max-streams` allows; try again later";
         return Err(Failure::new(Code::LimitReached, detail));
     }
     let (caller, app) = (input.caller.clone(), input.into_app());
@@ -60,7 +68,8 @@ pub async fn watch_events(input: Input) -> Result<Response, Failure> {
                 _ = heartbeat.tick() => Bytes::from_static(b": keep-alive\n\n"),
                 updates = watch.next() => updates?.iter().map(render).collect::<Vec<_>>().concat().into(),
             };
-            (!caller.is_revoked()).then_some((Ok::<_, Infallible>(frames), (watch, heartbeat, caller)))
+            (!caller.is_revoked())
+                .then_some((Ok::<_, Infallible>(frames), (watch, heartbeat, caller)))
         },
     );
     // The last header keeps nginx from holding events back.
@@ -76,9 +85,14 @@ fn render(update: &Update) -> Bytes {
     match update {
         Update::Lock(lock) => {
             let (key, event) = (&lock.key, &lock.event);
-            let data =
-                || api::LockEvent { key: key.clone(), fence: event.fence.get(), owner: event.owner.clone() };
-            lock.rendered.get_or_init(|| frame(event.kind.name(), &data())).clone()
+            let data = || api::LockEvent {
+                key: key.clone(),
+                fence: event.fence.get(),
+                owner: event.owner.clone(),
+            };
+            lock.rendered
+                .get_or_init(|| frame(event.kind.name(), &data()))
+                .clone()
         }
         Update::State(state) => frame("state", &view::state(state)),
         Update::Lagged => frame("lagged", &json!({})),
@@ -89,5 +103,9 @@ fn render(update: &Update) -> Bytes {
 
 /// JSON escapes line ends, so no owner can forge an event.
 fn frame(name: &str, data: &impl Serialize) -> Bytes {
-    format!("event: {name}\ndata: {}\n\n", serde_json::to_string(data).expect("events always encode")).into()
+    format!(
+        "event: {name}\ndata: {}\n\n",
+        serde_json::to_string(data).expect("events always encode")
+    )
+    .into()
 }

@@ -37,7 +37,10 @@ pub enum Operation {
 
 impl Front {
     pub fn new(app: Arc<App>) -> Self {
-        Self { router: app.router(), app }
+        Self {
+            router: app.router(),
+            app,
+        }
     }
 
     /// `crowded` if the connection is one of the last that the server can take. Those are for
@@ -47,21 +50,33 @@ impl Front {
         request: Request<Incoming>,
         crowded: bool,
     ) -> Result<Response, Infallible> {
-        let (operation, given_id) = (Operation::of(&request), request.headers().get(REQUEST_ID).cloned());
+        let (operation, given_id) = (
+            Operation::of(&request),
+            request.headers().get(REQUEST_ID).cloned(),
+        );
         let mut response = match self.app.access.refuse_foreign_pages(&request) {
             Err(failure) => failure.into_response(),
             Ok(()) if crowded && matches!(operation, Operation::Acquire | Operation::Events) => {
                 let detail = "this node has as many connections as `--max-connections` or `ulimit -n` allows; try again later";
                 Failure::new(Code::LimitReached, detail).into_response()
             }
-            Ok(()) => self.route(operation, request.map(Body::new)).await.into_response(),
+            Ok(()) => self
+                .route(operation, request.map(Body::new))
+                .await
+                .into_response(),
         };
 
         let code = response.extensions().get::<Code>().copied();
         self.app.metrics.count(operation, code);
-        if let Some(id) = given_id.or_else(|| tracing::enabled!(Level::DEBUG).then(new_request_id)) {
-            let id = response.headers_mut().entry(REQUEST_ID).or_insert(id).clone();
-            let (operation, outcome): (&str, &str) = (operation.into(), code.map_or("ok", Into::into));
+        if let Some(id) = given_id.or_else(|| tracing::enabled!(Level::DEBUG).then(new_request_id))
+        {
+            let id = response
+                .headers_mut()
+                .entry(REQUEST_ID)
+                .or_insert(id)
+                .clone();
+            let (operation, outcome): (&str, &str) =
+                (operation.into(), code.map_or("ok", Into::into));
             // Never the URL, which can hold a lease.
             tracing::debug!(
                 operation,
@@ -74,7 +89,11 @@ impl Front {
         Ok(response)
     }
 
-    async fn route(&self, operation: Operation, request: Request<Body>) -> Result<Response, Failure> {
+    async fn route(
+        &self,
+        operation: Operation,
+        request: Request<Body>,
+    ) -> Result<Response, Failure> {
         // The router would pick the same two handlers, at a tenth of the cost of the whole request.
         let one_key = request.uri().path().len() > "/locks/".len();
         match operation {
@@ -94,7 +113,9 @@ impl Front {
 
 /// For a request that is logged and brought no id of its own.
 pub fn new_request_id() -> HeaderValue {
-    format!("{:016x}", rand::random::<u64>()).try_into().expect("digits fit in a header")
+    format!("{:016x}", rand::random::<u64>())
+        .try_into()
+        .expect("digits fit in a header")
 }
 
 impl Operation {

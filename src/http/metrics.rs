@@ -21,17 +21,31 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(service: &Service) -> Self {
-        let (mut registry, requests, degraded_grants) =
-            (Registry::with_prefix("latchd"), Requests::default(), Counter::default());
-        registry.register("requests", "Requests answered, by operation and outcome", requests.clone());
+        let (mut registry, requests, degraded_grants) = (
+            Registry::with_prefix("latchd"),
+            Requests::default(),
+            Counter::default(),
+        );
+        registry.register(
+            "requests",
+            "Requests answered, by operation and outcome",
+            requests.clone(),
+        );
         registry.register(
             "degraded_grants",
             "Grants under `fail_open`, which excluded nobody",
             degraded_grants.clone(),
         );
         service.register_metrics(&mut registry);
-        let successes = Operation::iter().map(|operation| counter(&requests, operation, "ok")).collect();
-        Self { registry, requests, successes, degraded_grants }
+        let successes = Operation::iter()
+            .map(|operation| counter(&requests, operation, "ok"))
+            .collect();
+        Self {
+            registry,
+            requests,
+            successes,
+            degraded_grants,
+        }
     }
 
     pub fn count(&self, operation: Operation, error: Option<Code>) {

@@ -40,10 +40,20 @@ pub struct Limits {
     #[arg(long, env = "LATCHD_MAX_BODY", default_value_t = 1 << 20, value_name = "BYTES")]
     pub max_body: u32,
     /// The most event streams on this node
-    #[arg(long, env = "LATCHD_MAX_STREAMS", default_value_t = 10_000, value_name = "N")]
+    #[arg(
+        long,
+        env = "LATCHD_MAX_STREAMS",
+        default_value_t = 10_000,
+        value_name = "N"
+    )]
     pub max_streams: usize,
     /// The most connections. The last tenth are kept for renewals and releases. It is lowered to fit `ulimit -n`
-    #[arg(long, env = "LATCHD_MAX_CONNECTIONS", default_value_t = 150_000, value_name = "N")]
+    #[arg(
+        long,
+        env = "LATCHD_MAX_CONNECTIONS",
+        default_value_t = 150_000,
+        value_name = "N"
+    )]
     pub max_connections: usize,
     /// How long a client has for a request's headers, and so how long a connection can idle
     #[arg(long, env = "LATCHD_HEADER_TIMEOUT", default_value = "15s", value_name = "DURATION", value_parser = timeout)]
@@ -56,7 +66,11 @@ pub struct Limits {
 fn timeout(text: &str) -> Result<Duration, String> {
     let Span(duration) = text.parse().map_err(|error| format!("{error}"))?;
     let sensible = (Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(&duration);
-    if sensible { Ok(duration) } else { Err("a timeout is between 1ms and 1d".into()) }
+    if sensible {
+        Ok(duration)
+    } else {
+        Err("a timeout is between 1ms and 1d".into())
+    }
 }
 
 /// What the handlers share.
@@ -76,7 +90,14 @@ impl App {
     pub fn new(service: Service, access: Access, limits: Limits) -> Arc<Self> {
         let body_bytes = Semaphore::new(32 * limits.max_body.max(1 << 20) as usize);
         let bodies = Semaphore::new(limits.max_connections.min(Semaphore::MAX_PERMITS));
-        Arc::new(Self { metrics: Metrics::new(&service), service, access, limits, body_bytes, bodies })
+        Arc::new(Self {
+            metrics: Metrics::new(&service),
+            service,
+            access,
+            limits,
+            body_bytes,
+            bodies,
+        })
     }
 
     /// Who may do what.
@@ -93,7 +114,10 @@ impl App {
             )
         };
         let no_method = || async {
-            Failure::new(Code::MethodNotAllowed, "this route does not take that method; see `Allow`")
+            Failure::new(
+                Code::MethodNotAllowed,
+                "this route does not take that method; see `Allow`",
+            )
         };
         openapi::routes()
             .merge(swagger::routes())

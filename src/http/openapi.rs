@@ -35,28 +35,44 @@ struct Frame;
 
 fn parts() -> (Router<Arc<App>>, openapi::OpenApi) {
     // A key can hold slashes, which axum writes as `{*key}` and OpenAPI as plain `{key}`.
-    let (schemas, paths, one_key) =
-        routes!(locks::acquire_lock, locks::renew_lock, locks::release_lock, reads::inspect_lock);
+    let (schemas, paths, one_key) = routes!(
+        locks::acquire_lock,
+        locks::renew_lock,
+        locks::release_lock,
+        reads::inspect_lock
+    );
     let (_, with_one_key) = OpenApiRouter::<Arc<App>>::with_openapi(Frame::openapi())
         .routes((schemas, paths, Default::default()))
         .split_for_parts();
     let (router, mut document) = OpenApiRouter::with_openapi(with_one_key)
         .route("/locks/{*key}", one_key)
-        .routes(routes!(sets::acquire_set, sets::renew_set, sets::release_set, reads::list_locks))
+        .routes(routes!(
+            sets::acquire_set,
+            sets::renew_set,
+            sets::release_set,
+            reads::list_locks
+        ))
         .routes(routes!(events::watch_events))
         .routes(routes!(probes::check_health))
         .routes(routes!(probes::check_readiness))
         .routes(routes!(probes::read_metrics))
         .split_for_parts();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", bearer);
     document.info.license = None;
     (router, document)
 }
 
 /// The OpenAPI document, as `/openapi.json` serves it.
 pub fn document() -> String {
-    parts().1.to_pretty_json().expect("the document always encodes") + "\n"
+    parts()
+        .1
+        .to_pretty_json()
+        .expect("the document always encodes")
+        + "\n"
 }
 
 pub fn routes() -> Router<Arc<App>> {
@@ -65,7 +81,10 @@ pub fn routes() -> Router<Arc<App>> {
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Path)]
-#[expect(dead_code, reason = "it only documents the path, which `Input::key` reads")]
+#[expect(
+    dead_code,
+    reason = "it only documents the path, which `Input::key` reads"
+)]
 pub struct KeyPath {
     /// The lock's name: 1 to 512 bytes of UTF-8, slashes included, with no control characters.
     #[param(example = "orders/42", min_length = 1, max_length = 512)]
@@ -100,15 +119,27 @@ errors! { NotHeld:
 }
 
 fn error(code: Code, description: &str) -> (String, RefOr<Response>) {
-    let cause = description.split_once(": ").map_or(description, |(_, cause)| cause);
+    let cause = description
+        .split_once(": ")
+        .map_or(description, |(_, cause)| cause);
     let example = serde_json::to_value(Problem::new(code, cause)).ok();
-    let content =
-        ContentBuilder::new().schema(Some(Ref::from_schema_name("Problem"))).example(example).build();
-    let mut response =
-        ResponseBuilder::new().description(description).content("application/problem+json", content);
-    if matches!(code, Code::Locked | Code::LimitReached | Code::StoreUnavailable) {
-        response = response
-            .header("Retry-After", HeaderBuilder::new().description(Some("Seconds to pause first")).build());
+    let content = ContentBuilder::new()
+        .schema(Some(Ref::from_schema_name("Problem")))
+        .example(example)
+        .build();
+    let mut response = ResponseBuilder::new()
+        .description(description)
+        .content("application/problem+json", content);
+    if matches!(
+        code,
+        Code::Locked | Code::LimitReached | Code::StoreUnavailable
+    ) {
+        response = response.header(
+            "Retry-After",
+            HeaderBuilder::new()
+                .description(Some("Seconds to pause first"))
+                .build(),
+        );
     }
     (code.status().as_str().into(), response.into())
 }

@@ -27,10 +27,14 @@ impl<'a> Params<'a> {
     pub fn gather(query: &'a str, body: &'a [u8]) -> Result<Self, Invalid> {
         let mut params = Self::default();
         params.add_form(query)?;
-        let body =
-            str::from_utf8(body).map_err(|_| Invalid("the body is not UTF-8; save it as that".into()))?;
+        let body = str::from_utf8(body)
+            .map_err(|_| Invalid("the body is not UTF-8; save it as that".into()))?;
         let body = body.trim_start_matches('\u{feff}').trim_ascii();
-        if body.starts_with('{') { params.add_json(body) } else { params.add_form(body) }?;
+        if body.starts_with('{') {
+            params.add_json(body)
+        } else {
+            params.add_form(body)
+        }?;
         Ok(params)
     }
 
@@ -39,15 +43,18 @@ impl<'a> Params<'a> {
         let example = r#"a JSON array of keys, such as ["a","b"]"#;
         let position = self.0.iter().position(|(name, _)| name == "keys");
         let (_, keys) = self.0.remove(position.ok_or_else(|| {
-            Invalid(format!("`keys` is missing; give {example}, or put one key in the path"))
+            Invalid(format!(
+                "`keys` is missing; give {example}, or put one key in the path"
+            ))
         })?);
-        let keys: Vec<Text> =
-            serde_json::from_str(&keys).map_err(|_| Invalid(format!("`keys` must be {example}")))?;
+        let keys: Vec<Text> = serde_json::from_str(&keys)
+            .map_err(|_| Invalid(format!("`keys` must be {example}")))?;
         if keys.is_empty() {
             return Err(Invalid("`keys` is empty; name at least one key".into()));
         }
         let parse = |(index, Text(key)): (usize, &Text)| {
-            key.parse().map_err(|error| Invalid(format!("`keys[{index}]`: {error}")))
+            key.parse()
+                .map_err(|error| Invalid(format!("`keys[{index}]`: {error}")))
         };
         keys.iter().enumerate().map(parse).collect()
     }
@@ -60,23 +67,39 @@ impl<'a> Params<'a> {
     fn add_form(&mut self, form: &'a str) -> Result<(), Invalid> {
         for pair in form.split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            let name = decode(name).ok_or_else(|| Invalid("a parameter's name is not UTF-8".into()))?;
-            let value = decode(value)
-                .ok_or_else(|| Invalid(format!("{} is not UTF-8 once percent-decoded", quoted(&name))))?;
+            let name =
+                decode(name).ok_or_else(|| Invalid("a parameter's name is not UTF-8".into()))?;
+            let value = decode(value).ok_or_else(|| {
+                Invalid(format!(
+                    "{} is not UTF-8 once percent-decoded",
+                    quoted(&name)
+                ))
+            })?;
             self.add(name, value)?;
         }
         Ok(())
     }
 
     fn add_json(&mut self, body: &'a str) -> Result<(), Invalid> {
-        let malformed = |error| Invalid(format!("the body starts with `{{` but is not valid JSON: {error}"));
+        let malformed = |error| {
+            Invalid(format!(
+                "the body starts with `{{` but is not valid JSON: {error}"
+            ))
+        };
         let Members(members) = serde_json::from_str(body).map_err(malformed)?;
         for (Text(name), value) in members {
             let value = match value.get() {
                 "null" => continue,
-                text if text.starts_with('"') => serde_json::from_str::<Text>(text).map_err(malformed)?.0,
-                text if text.starts_with(['{', '[']) && !name.trim().eq_ignore_ascii_case("keys") => {
-                    return Err(Invalid(format!("{} cannot be an array or an object", quoted(&name))));
+                text if text.starts_with('"') => {
+                    serde_json::from_str::<Text>(text).map_err(malformed)?.0
+                }
+                text if text.starts_with(['{', '['])
+                    && !name.trim().eq_ignore_ascii_case("keys") =>
+                {
+                    return Err(Invalid(format!(
+                        "{} cannot be an array or an object",
+                        quoted(&name)
+                    )));
                 }
                 text => text.into(),
             };
@@ -86,7 +109,10 @@ impl<'a> Params<'a> {
     }
 
     fn add(&mut self, mut name: Cow<'a, str>, value: Cow<'a, str>) -> Result<(), Invalid> {
-        if name.bytes().any(|byte| byte.is_ascii_uppercase() || byte.is_ascii_whitespace()) {
+        if name
+            .bytes()
+            .any(|byte| byte.is_ascii_uppercase() || byte.is_ascii_whitespace())
+        {
             name = name.trim().to_ascii_lowercase().into();
         }
         match self.0.iter().find(|(other, _)| *other == name) {
@@ -98,7 +124,9 @@ impl<'a> Params<'a> {
                 )));
             }
             None if self.0.len() == MAX_NAMES => {
-                return Err(Invalid("there are more parameters than any route takes".into()));
+                return Err(Invalid(
+                    "there are more parameters than any route takes".into(),
+                ));
             }
             None => self.0.push((name, value)),
         }
@@ -109,7 +137,13 @@ impl<'a> Params<'a> {
 /// Unlike the usual form decoder, it does not turn bad UTF-8 into U+FFFD, which would merge keys.
 fn decode(text: &str) -> Option<Cow<'_, str>> {
     if text.contains('+') {
-        return Some(percent_decode_str(&text.replace('+', " ")).decode_utf8().ok()?.into_owned().into());
+        return Some(
+            percent_decode_str(&text.replace('+', " "))
+                .decode_utf8()
+                .ok()?
+                .into_owned()
+                .into(),
+        );
     }
     percent_decode_str(text).decode_utf8().ok()
 }
@@ -155,7 +189,9 @@ impl de::Error for Invalid {
     }
 
     fn missing_field(name: &'static str) -> Self {
-        Self(format!("`{name}` is missing; give it in the query or the body"))
+        Self(format!(
+            "`{name}` is missing; give it in the query or the body"
+        ))
     }
 
     fn unknown_variant(_: &str, expected: &'static [&'static str]) -> Self {
@@ -173,7 +209,11 @@ impl<'de> Deserializer<'de> for &Params<'_> {
         visitor: V,
     ) -> Result<V::Value, Invalid> {
         if let Some((name, _)) = self.0.iter().find(|(name, _)| !fields.contains(&&**name)) {
-            let taken = if fields.is_empty() { "none".into() } else { format!("`{}`", fields.join("`, `")) };
+            let taken = if fields.is_empty() {
+                "none".into()
+            } else {
+                format!("`{}`", fields.join("`, `"))
+            };
             return Err(Invalid(format!(
                 "{} is not a parameter of this route, which takes {taken}",
                 quoted(name)
@@ -184,7 +224,9 @@ impl<'de> Deserializer<'de> for &Params<'_> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
         visitor.visit_map(de::value::MapDeserializer::new(
-            self.0.iter().map(|(name, text)| (&**name, Value { name, text })),
+            self.0
+                .iter()
+                .map(|(name, text)| (&**name, Value { name, text })),
         ))
     }
 
@@ -208,7 +250,10 @@ impl Value<'_> {
 
     fn number<T: std::str::FromStr>(self) -> Result<T, Invalid> {
         self.blame(
-            self.text.trim().parse().map_err(|_| Invalid("it must be a whole number, and in range".into())),
+            self.text
+                .trim()
+                .parse()
+                .map_err(|_| Invalid("it must be a whole number, and in range".into())),
         )
     }
 }
@@ -226,7 +271,11 @@ impl<'de> Deserializer<'de> for Value<'_> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
         // A lease that was kept in a file comes with a line end. It can hold no space of its own.
-        self.blame(visitor.visit_str(if self.name == "lease" { self.text.trim() } else { self.text }))
+        self.blame(visitor.visit_str(if self.name == "lease" {
+            self.text.trim()
+        } else {
+            self.text
+        }))
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
@@ -249,7 +298,12 @@ impl<'de> Deserializer<'de> for Value<'_> {
         visitor.visit_u64(self.number()?)
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Invalid> {
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        _: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Invalid> {
         self.blame(visitor.visit_enum(self.text.trim().to_ascii_lowercase().into_deserializer()))
     }
 

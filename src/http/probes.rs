@@ -21,7 +21,13 @@ use crate::{
     responses((status = 200, description = "It is", body = Health, example = json!({"status": "up"}))),
 )]
 pub async fn check_health() -> Response {
-    view::json(StatusCode::OK, &Health { status: "up".into(), store_id: None })
+    view::json(
+        StatusCode::OK,
+        &Health {
+            status: "up".into(),
+            store_id: None,
+        },
+    )
 }
 
 /// Can it grant locks now?
@@ -37,7 +43,15 @@ pub async fn check_readiness(State(app): State<Arc<App>>) -> Result<Response, Fa
     let readiness = app.service.readiness();
     let store_id = readiness.store_id;
     let mut failure = match readiness.obstacle {
-        None => return Ok(view::json(StatusCode::OK, &Health { status: "ready".into(), store_id })),
+        None => {
+            return Ok(view::json(
+                StatusCode::OK,
+                &Health {
+                    status: "ready".into(),
+                    store_id,
+                },
+            ));
+        }
         Some(Obstacle::ShuttingDown) => {
             Failure::new(Code::ShuttingDown, "this node is stopping; use another")
         }
@@ -46,7 +60,9 @@ pub async fn check_readiness(State(app): State<Arc<App>>) -> Result<Response, Fa
             Code::StoreUnavailable,
             "the store is being joined or is recovering; wait a few seconds",
         ),
-        Some(Obstacle::StoreFull) => Failure::new(Code::StoreUnavailable, StoreError::Full.to_string()),
+        Some(Obstacle::StoreFull) => {
+            Failure::new(Code::StoreUnavailable, StoreError::Full.to_string())
+        }
     };
     failure.0.store_id = store_id;
     Err(failure)
@@ -64,5 +80,9 @@ pub async fn check_readiness(State(app): State<Arc<App>>) -> Result<Response, Fa
 )]
 pub async fn read_metrics(input: Input) -> Response {
     let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    ([(header::CONTENT_TYPE, content_type)], input.app.metrics.encode()).into_response()
+    (
+        [(header::CONTENT_TYPE, content_type)],
+        input.app.metrics.encode(),
+    )
+        .into_response()
 }

@@ -43,7 +43,11 @@ impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Locked(state, ticket) => {
-                let why = if state.holders.is_empty() { "has others queued for it" } else { "is taken" };
+                let why = if state.holders.is_empty() {
+                    "has others queued for it"
+                } else {
+                    "is taken"
+                };
                 let detail = format!(
                     "{:?} {why}; try again later, or queue with `wait` and any `ticket` from this reply",
                     state.key
@@ -76,17 +80,23 @@ impl From<Refusal> for Failure {
                     Limit::Leases => {
                         "this node has as many leases as `--max-leases` allows; release some first"
                     }
-                    Limit::Backlog => "this node is too far behind with its requests; try again later",
+                    Limit::Backlog => {
+                        "this node is too far behind with its requests; try again later"
+                    }
                 },
             ),
             Refusal::Unavailable(outage, ticket) => {
-                let detail = format!("{}; the outcome is unknown, so repeat the request", outage.cause);
+                let detail = format!(
+                    "{}; the outcome is unknown, so repeat the request",
+                    outage.cause
+                );
                 Self::new(Code::StoreUnavailable, detail).with_ticket(ticket)
             }
-            Refusal::ShuttingDown(ticket) => {
-                Self::new(Code::ShuttingDown, "this node is stopping; repeat the request on another")
-                    .with_ticket(ticket)
-            }
+            Refusal::ShuttingDown(ticket) => Self::new(
+                Code::ShuttingDown,
+                "this node is stopping; repeat the request on another",
+            )
+            .with_ticket(ticket),
             Refusal::BadCursor => {
                 Self::invalid("`cursor` is not from a page of this list; start again without it")
             }
@@ -99,17 +109,27 @@ impl IntoResponse for Failure {
         let problem = self.0;
         let mut response = view::json(problem.code.status(), &problem);
         let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/problem+json"),
+        );
         match problem.code {
             Code::Unauthorized => {
                 drop(headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
             }
             Code::Locked | Code::LimitReached | Code::StoreUnavailable | Code::ShuttingDown => {
-                let soonest =
-                    problem.holders.iter().flatten().map(|holder| holder.ttl_ms.div_ceil(1000)).min();
+                let soonest = problem
+                    .holders
+                    .iter()
+                    .flatten()
+                    .map(|holder| holder.ttl_ms.div_ceil(1000))
+                    .min();
                 headers.insert(
                     header::RETRY_AFTER,
-                    soonest.unwrap_or(1).clamp(1, MAX_RETRY_AFTER_SECONDS).into(),
+                    soonest
+                        .unwrap_or(1)
+                        .clamp(1, MAX_RETRY_AFTER_SECONDS)
+                        .into(),
                 );
             }
             _ => {}

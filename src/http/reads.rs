@@ -20,7 +20,10 @@ use crate::api::{ListParams, LockPage, LockState, NoParams};
 )]
 pub async fn inspect_lock(input: Input) -> Result<Response, Failure> {
     let (key, NoParams {}) = (input.key(Role::Read)?, input.params()?);
-    Ok(view::json(StatusCode::OK, &view::state(&input.app.service.inspect(key).await?)))
+    Ok(view::json(
+        StatusCode::OK,
+        &view::state(&input.app.service.inspect(key).await?),
+    ))
 }
 
 /// List the taken keys
@@ -31,15 +34,34 @@ pub async fn inspect_lock(input: Input) -> Result<Response, Failure> {
     responses((status = 200, description = "One page", body = LockPage), CommonErrors),
 )]
 pub async fn list_locks(input: Input) -> Result<Response, Failure> {
-    let ListParams { prefix, contended, page_size, cursor } = input.params()?;
+    let ListParams {
+        prefix,
+        contended,
+        page_size,
+        cursor,
+    } = input.params()?;
     let page_size = page_size.unwrap_or(100);
     if !(1..=1000).contains(&page_size) {
         return Err(Failure::invalid("`page_size` must be between 1 and 1000"));
     }
     let prefixes = input.caller.visible(&prefix.unwrap_or_default());
-    let cursor = cursor.as_deref().map(str::trim).filter(|cursor| !cursor.is_empty());
-    let listing =
-        input.app.service.list(&prefixes, contended == Some(true), cursor, page_size as usize).await?;
-    let page = LockPage { locks: listing.locks.iter().map(view::state).collect(), cursor: listing.cursor };
+    let cursor = cursor
+        .as_deref()
+        .map(str::trim)
+        .filter(|cursor| !cursor.is_empty());
+    let listing = input
+        .app
+        .service
+        .list(
+            &prefixes,
+            contended == Some(true),
+            cursor,
+            page_size as usize,
+        )
+        .await?;
+    let page = LockPage {
+        locks: listing.locks.iter().map(view::state).collect(),
+        cursor: listing.cursor,
+    };
     Ok(view::json(StatusCode::OK, &page))
 }

@@ -80,7 +80,10 @@ pub async fn serve(
             };
             let (lane, permit) = match room.clone().try_acquire_owned() {
                 Ok(permit) => (roomy_lane.clone(), Some(permit)),
-                Err(_) => (crowded_lane.clone(), last_room.clone().try_acquire_owned().ok()),
+                Err(_) => (
+                    crowded_lane.clone(),
+                    last_room.clone().try_acquire_owned().ok(),
+                ),
             };
             let watcher = connections.watcher();
             tokio::spawn(async move {
@@ -94,12 +97,20 @@ pub async fn serve(
         () = shutdown => {}
     }
     drop(listener);
-    timeout(DRAIN, async { tokio::join!(app.service.shut_down(), connections.shutdown()) }).await.ok();
+    timeout(DRAIN, async {
+        tokio::join!(app.service.shut_down(), connections.shutdown())
+    })
+    .await
+    .ok();
 }
 
 impl Lane {
     fn new(app: &App, front: Arc<Front>, tls: Option<TlsAcceptor>, crowded: bool) -> Self {
-        let header_timeout = if crowded { CROWDED_HEADER_TIMEOUT } else { app.limits.header_timeout };
+        let header_timeout = if crowded {
+            CROWDED_HEADER_TIMEOUT
+        } else {
+            app.limits.header_timeout
+        };
         let mut http = Builder::new(TokioExecutor::new());
         http.http1()
             .timer(TokioTimer::new())
@@ -107,12 +118,24 @@ impl Lane {
             .keep_alive(!crowded)
             .max_buf_size(128 << 10);
         // A waiter takes a stream, so the usual 200 would cap the waiters behind one proxy.
-        let streams = app.service.limits().max_waiters.saturating_add(1000).try_into().unwrap_or(u32::MAX);
+        let streams = app
+            .service
+            .limits()
+            .max_waiters
+            .saturating_add(1000)
+            .try_into()
+            .unwrap_or(u32::MAX);
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(header_timeout)
             .max_concurrent_streams(streams);
-        Self { http, front, tls, header_timeout, crowded }
+        Self {
+            http,
+            front,
+            tls,
+            header_timeout,
+            crowded,
+        }
     }
 
     async fn serve(&self, stream: TcpStream, watcher: Watcher) {
@@ -129,8 +152,11 @@ impl Lane {
             match &self.tls {
                 None => self.converse(stream, watcher, &spoke).await,
                 Some(tls) => {
-                    Box::pin(async { self.converse(tls.accept(stream).await.ok()?, watcher, &spoke).await })
-                        .await
+                    Box::pin(async {
+                        self.converse(tls.accept(stream).await.ok()?, watcher, &spoke)
+                            .await
+                    })
+                    .await
                 }
             }
         };
@@ -141,7 +167,12 @@ impl Lane {
         }
     }
 
-    async fn converse<Stream>(&self, stream: Stream, watcher: Watcher, spoke: &AtomicBool) -> Option<()>
+    async fn converse<Stream>(
+        &self,
+        stream: Stream,
+        watcher: Watcher,
+        spoke: &AtomicBool,
+    ) -> Option<()>
     where
         Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
@@ -149,6 +180,12 @@ impl Lane {
             spoke.store(true, Relaxed);
             self.front.clone().answer(request, self.crowded)
         });
-        watcher.watch(self.http.serve_connection(TokioIo::new(WithProblems::new(stream)), service)).await.ok()
+        watcher
+            .watch(
+                self.http
+                    .serve_connection(TokioIo::new(WithProblems::new(stream)), service),
+            )
+            .await
+            .ok()
     }
 }

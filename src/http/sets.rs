@@ -39,14 +39,20 @@ const MAX_LOCATION_KEY_BYTES: usize = 500;
 pub async fn acquire_set(input: Input) -> Result<Response, Failure> {
     let (keys, params) = input.keys_and_params(Role::Lock)?;
     let taken = locks::acquire(&input.into_app(), keys.clone(), params).await?;
-    let fences =
-        taken.grant.as_ref().map_or_else(|| keys.iter().map(|key| (key.clone(), None)).collect(), fences);
+    let fences = taken.grant.as_ref().map_or_else(
+        || keys.iter().map(|key| (key.clone(), None)).collect(),
+        fences,
+    );
     let mut path = String::from("/locks?");
     if keys.iter().map(|key| key.len() + 3).sum::<usize>() <= MAX_LOCATION_KEY_BYTES {
         let array = serde_json::to_string(&keys).expect("keys always encode");
         path += &format!("keys={}&", utf8_percent_encode(&array, api::RESERVED));
     }
-    Ok(taken.reply(path, |term| SetGrant { keys: keys.into_vec(), fences, term }))
+    Ok(taken.reply(path, |term| SetGrant {
+        keys: keys.into_vec(),
+        fences,
+        term,
+    }))
 }
 
 /// Renew a set
@@ -63,7 +69,11 @@ pub async fn renew_set(input: Input) -> Result<Response, Failure> {
     let grant = locks::renew(&input, keys.clone(), params).await?;
     Ok(view::json(
         StatusCode::OK,
-        &SetGrant { keys: keys.into_vec(), fences: fences(&grant), term: view::term(&grant) },
+        &SetGrant {
+            keys: keys.into_vec(),
+            fences: fences(&grant),
+            term: view::term(&grant),
+        },
     ))
 }
 
@@ -82,5 +92,9 @@ pub async fn release_set(input: Input) -> Result<Response, Failure> {
 }
 
 fn fences(grant: &Grant) -> BTreeMap<Key, Option<u64>> {
-    grant.holders.iter().map(|(key, holder)| (key.clone(), Some(holder.fence.get()))).collect()
+    grant
+        .holders
+        .iter()
+        .map(|(key, holder)| (key.clone(), Some(holder.fence.get())))
+        .collect()
 }

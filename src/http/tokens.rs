@@ -66,28 +66,44 @@ impl Token {
         prefixes.sort();
         prefixes.dedup_by(|longer, shorter| longer.starts_with(shorter.as_str()));
         let digest = digest(&SHA256, secret.as_bytes()).as_ref().to_vec();
-        Self { name: name.into(), role, prefixes, digest, revoked: AtomicBool::new(false) }
+        Self {
+            name: name.into(),
+            role,
+            prefixes,
+            digest,
+            revoked: AtomicBool::new(false),
+        }
     }
 
     pub fn allow(&self, role: Role, keys: &[Key]) -> Result<(), Failure> {
         if self.role < role {
-            return Err(self.forbid(&format!("has the role `{}`, and this needs `{role}`", self.role)));
+            return Err(self.forbid(&format!(
+                "has the role `{}`, and this needs `{role}`",
+                self.role
+            )));
         }
-        match keys.iter().find(|key| !self.prefixes.iter().any(|prefix| key.starts_with(prefix.as_str()))) {
-            Some(key) => {
-                Err(self.forbid(&format!("covers only the prefixes {:?}, and not {key:?}", self.prefixes)))
-            }
+        match keys.iter().find(|key| {
+            !self
+                .prefixes
+                .iter()
+                .any(|prefix| key.starts_with(prefix.as_str()))
+        }) {
+            Some(key) => Err(self.forbid(&format!(
+                "covers only the prefixes {:?}, and not {key:?}",
+                self.prefixes
+            ))),
             None => Ok(()),
         }
     }
 
     /// The prefixes of the keys under `asked` that this token can see.
     pub fn visible(&self, asked: &str) -> Vec<String> {
-        let narrower = |own: &String| match (own.starts_with(asked), asked.starts_with(own.as_str())) {
-            (true, _) => Some(own.clone()),
-            (_, true) => Some(asked.into()),
-            _ => None,
-        };
+        let narrower =
+            |own: &String| match (own.starts_with(asked), asked.starts_with(own.as_str())) {
+                (true, _) => Some(own.clone()),
+                (_, true) => Some(asked.into()),
+                _ => None,
+            };
         self.prefixes.iter().filter_map(narrower).collect()
     }
 
@@ -97,7 +113,13 @@ impl Token {
     }
 
     fn forbid(&self, why: &str) -> Failure {
-        Failure::new(Code::Forbidden, format!("the token {:?} {why}; use one that has this right", self.name))
+        Failure::new(
+            Code::Forbidden,
+            format!(
+                "the token {:?} {why}; use one that has this right",
+                self.name
+            ),
+        )
     }
 }
 
@@ -113,7 +135,11 @@ impl Tokens {
             let text = std::fs::read_to_string(path)
                 .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
             tokens.add_file(&text).map_err(|(offset, cause)| {
-                let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+                let line = 1 + text
+                    .bytes()
+                    .take(offset)
+                    .filter(|byte| *byte == b'\n')
+                    .count();
                 format!("{}, line {line}: {cause}", path.display())
             })?;
         }
@@ -138,8 +164,15 @@ impl Tokens {
                 "there is no `[[token]]`; add one with a `name`, a `secret` and a `role`".into(),
             ));
         }
-        for Entry { name, secret, role, prefixes } in file.token {
-            let fault = |field: &Spanned<String>, cause: &str| (field.span().start, cause.to_string());
+        for Entry {
+            name,
+            secret,
+            role,
+            prefixes,
+        } in file.token
+        {
+            let fault =
+                |field: &Spanned<String>, cause: &str| (field.span().start, cause.to_string());
             let parsed = role
                 .get_ref()
                 .trim()
@@ -177,14 +210,22 @@ impl Tokens {
     pub(super) fn find(&self, secret: &[u8]) -> Option<Arc<Token>> {
         let given = digest(&SHA256, secret);
         let matches = |token: &&Arc<Token>| bool::from(token.digest.ct_eq(given.as_ref()));
-        self.0.iter().filter(matches).fold(None, |_, token| Some(token.clone()))
+        self.0
+            .iter()
+            .filter(matches)
+            .fold(None, |_, token| Some(token.clone()))
     }
 
     /// Takes the place of `self`. Unchanged tokens stay as they are, and keep their streams.
     pub(super) fn replace(&mut self, mut new: Self) {
         for old in &self.0 {
             let rights = |token: &Token| {
-                (token.name.clone(), token.role, token.prefixes.clone(), token.digest.clone())
+                (
+                    token.name.clone(),
+                    token.role,
+                    token.prefixes.clone(),
+                    token.digest.clone(),
+                )
             };
             match new.0.iter_mut().find(|token| rights(token) == rights(old)) {
                 Some(same) => *same = old.clone(),

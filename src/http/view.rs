@@ -21,14 +21,21 @@ pub fn json(status: StatusCode, body: &impl Serialize) -> Response {
     bytes.push(b'\n');
     let mut response = Response::new(bytes.into());
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/json"),
+    );
     response
 }
 
 /// Times are rounded down, so that a client never counts on more than it has.
 pub fn term(grant: &Grant) -> api::Term {
     let holder = &grant.holders[0].1;
-    let ends = grant.holders.iter().map(|(_, holder)| holder.expires_at).fold(holder.expires_at, Micros::min);
+    let ends = grant
+        .holders
+        .iter()
+        .map(|(_, holder)| holder.expires_at)
+        .fold(holder.expires_at, Micros::min);
     api::Term {
         lease: holder.lease.clone(),
         mode: holder.mode,
@@ -42,7 +49,12 @@ pub fn term(grant: &Grant) -> api::Term {
 
 pub fn state(state: &KeyState) -> api::LockState {
     let holders = holders(state);
-    api::LockState { key: state.key.clone(), locked: !holders.is_empty(), holders, waiting: state.waiting }
+    api::LockState {
+        key: state.key.clone(),
+        locked: !holders.is_empty(),
+        holders,
+        waiting: state.waiting,
+    }
 }
 
 pub fn holders(state: &KeyState) -> Vec<api::Holder> {

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{
-    Claim, DELEGATE_LIFE, Fence, Holder, Lease, Micros, Mode, NodeId, Owner, Record, SECOND, Stamp, Ttl,
-    merge::GRAVE_LIFE,
+    Claim, DELEGATE_LIFE, Fence, Holder, Lease, Micros, Mode, NodeId, Owner, Record, SECOND, Stamp,
+    Ttl, merge::GRAVE_LIFE,
 };
 
 /// How far a node's idea of the store's clock can trail it: more than the longest round trip.
@@ -102,7 +102,16 @@ impl Draft {
     /// Opens `record` for `node`, when the store's clock shows at least `now`.
     pub fn new(record: Record, node: NodeId, now: Micros) -> Self {
         let (events, removals) = Default::default();
-        Self { record, changed: false, grants: 0, not_after: Micros::MAX, events, removals, node, now }
+        Self {
+            record,
+            changed: false,
+            grants: 0,
+            not_after: Micros::MAX,
+            events,
+            removals,
+            node,
+            now,
+        }
     }
 
     /// Ends the leases whose term is over, and drops whatever else has run out.
@@ -112,7 +121,11 @@ impl Draft {
             let holder = &mut self.record.holders[index];
             // Written before the clock stepped back, by a node that is no longer here to say so.
             if holder.renewed_at > now + 2 * CLOCK_LAG {
-                holder.shift((now + CLOCK_LAG).checked_signed_diff(holder.renewed_at).unwrap_or(i64::MIN));
+                holder.shift(
+                    (now + CLOCK_LAG)
+                        .checked_signed_diff(holder.renewed_at)
+                        .unwrap_or(i64::MIN),
+                );
                 self.changed = true;
             }
             if holder.next_change() <= now {
@@ -122,7 +135,8 @@ impl Draft {
         let Record { queue, graves, .. } = &mut self.record;
         let before = queue.len() + graves.len();
         // An end that is further off than a whole life was set before the clock stepped back.
-        let is_current = |end: Micros, life: Micros| (now + 1..now + life + CLOCK_LAG).contains(&end);
+        let is_current =
+            |end: Micros, life: Micros| (now + 1..now + life + CLOCK_LAG).contains(&end);
         queue.retain(|delegate| is_current(delegate.deadline, DELEGATE_LIFE));
         graves.retain(|grave| is_current(grave.until, GRAVE_LIFE));
         self.changed |= queue.len() + graves.len() != before;
@@ -142,7 +156,9 @@ impl Draft {
             Mode::Exclusive => 1,
             Mode::Shared => limit.unwrap_or(u32::MAX),
         };
-        let limits = holders.iter().map(|holder| tolerated(holder.mode, holder.limit));
+        let limits = holders
+            .iter()
+            .map(|holder| tolerated(holder.mode, holder.limit));
         let limit = limits.fold(tolerated(claim.mode, claim.limit), u32::min);
         let room = (limit.min(max_holders) as usize).saturating_sub(holders.len());
         if room == 0 && holders.len() < limit as usize {
@@ -156,7 +172,8 @@ impl Draft {
 
     /// The holder with `lease`, while that lease is within its term.
     pub fn live(&self, lease: &Lease) -> Option<&Holder> {
-        self.position(lease).map(|index| &self.record.holders[index])
+        self.position(lease)
+            .map(|index| &self.record.holders[index])
     }
 
     /// Grants a claim that was judged [`Verdict::Free`].
@@ -167,7 +184,9 @@ impl Draft {
 
     /// Holds the key tentatively for a claim judged free or tentative, unknown to watchers.
     pub fn reserve(&mut self, claim: &Claim) {
-        let index = self.position(&claim.lease).unwrap_or_else(|| self.add_holder(claim));
+        let index = self
+            .position(&claim.lease)
+            .unwrap_or_else(|| self.add_holder(claim));
         let end = self.now + claim.ttl.micros().min(LONGEST_RESERVATION) + CLOCK_LAG;
         self.rewrite(index).expires_at = end;
     }
@@ -215,7 +234,9 @@ impl Draft {
 
     /// Leaves `lease` at least `ttl`, or else its last one.
     pub fn renew(&mut self, lease: &Lease, ttl: Option<Ttl>) -> Option<&Holder> {
-        let index = self.position(lease).filter(|index| !self.record.holders[*index].tentative)?;
+        let index = self
+            .position(lease)
+            .filter(|index| !self.record.holders[*index].tentative)?;
         let now = self.now;
         let holder = self.rewrite(index);
         holder.start_term(ttl.unwrap_or(holder.ttl), now);
@@ -224,8 +245,15 @@ impl Draft {
 
     /// Ends `lease` if it is within its term. `lift` ends its `min_hold` too, even after the term.
     pub fn release(&mut self, lease: &Lease, lift: bool) -> bool {
-        let remainder = || self.record.holders.iter().position(|holder| lift && holder.lease == *lease);
-        let Some(index) = self.position(lease).or_else(remainder) else { return false };
+        let remainder = || {
+            self.record
+                .holders
+                .iter()
+                .position(|holder| lift && holder.lease == *lease)
+        };
+        let Some(index) = self.position(lease).or_else(remainder) else {
+            return false;
+        };
         self.rely_on(index);
         self.end(index, EventKind::Released, lift);
         true
@@ -252,7 +280,10 @@ impl Draft {
 
     fn position(&self, lease: &Lease) -> Option<usize> {
         let live = |holder: &Holder| !holder.ended && holder.expires_at > self.now;
-        self.record.holders.iter().position(|holder| holder.lease == *lease && live(holder))
+        self.record
+            .holders
+            .iter()
+            .position(|holder| holder.lease == *lease && live(holder))
     }
 
     /// Turns a tentative hold into a grant with the claim's own term.
@@ -265,7 +296,12 @@ impl Draft {
         holder.held_until = self.now + claim.min_hold;
         holder.start_term(claim.ttl, self.now);
         let (fence, owner) = (holder.fence, holder.owner.clone());
-        self.events.push(Event { kind: EventKind::Acquired, fence, owner, age: 0 });
+        self.events.push(Event {
+            kind: EventKind::Acquired,
+            fence,
+            owner,
+            age: 0,
+        });
         holder
     }
 
@@ -287,7 +323,12 @@ impl Draft {
         let holder = &mut self.record.holders[index];
         if !holder.tentative && (!holder.ended || kind == EventKind::Forced) {
             let age = self.now.saturating_sub(holder.acquired_at);
-            self.events.push(Event { kind, fence: holder.fence, owner: holder.owner.clone(), age });
+            self.events.push(Event {
+                kind,
+                fence: holder.fence,
+                owner: holder.owner.clone(),
+                age,
+            });
         }
         // Without a `min_hold` the two are equal, and may still be ahead of this node's time.
         if !lift && holder.held_until > self.now.max(holder.acquired_at) {
@@ -296,10 +337,20 @@ impl Draft {
             holder.version = None;
             return;
         }
-        let Holder { fence, version, expires_at, held_until, .. } = self.record.holders.remove(index);
+        let Holder {
+            fence,
+            version,
+            expires_at,
+            held_until,
+            ..
+        } = self.record.holders.remove(index);
         let until = expires_at.max(held_until);
         if until > self.now && !fence.is_offset() {
-            self.removals.push(Removal { fence, version, until });
+            self.removals.push(Removal {
+                fence,
+                version,
+                until,
+            });
         }
     }
 }

@@ -93,7 +93,9 @@ impl Holder {
         self.version.get_or_insert(stamp);
         self.fence = self.fence.settled(stamp);
         if std::mem::take(&mut self.newly_granted) {
-            self.held_until = self.held_until.saturating_add(at.saturating_sub(self.acquired_at));
+            self.held_until = self
+                .held_until
+                .saturating_add(at.saturating_sub(self.acquired_at));
             self.acquired_at = at;
         }
         if let Some(term) = self.new_term.take() {
@@ -104,17 +106,31 @@ impl Holder {
 
     /// When this holder stops keeping others out, if nothing renews it.
     pub fn frees_at(&self) -> Micros {
-        if self.ended { self.held_until } else { self.expires_at.max(self.held_until) }
+        if self.ended {
+            self.held_until
+        } else {
+            self.expires_at.max(self.held_until)
+        }
     }
 
     /// When the stale check next has something to do here.
     pub fn next_change(&self) -> Micros {
-        if self.ended { self.held_until } else { self.expires_at }
+        if self.ended {
+            self.held_until
+        } else {
+            self.expires_at
+        }
     }
 
     /// Moves every moment, so that the time left stays the same on a clock that has stepped.
     pub fn shift(&mut self, by: i64) {
-        let Self { acquired_at, renewed_at, expires_at, held_until, .. } = self;
+        let Self {
+            acquired_at,
+            renewed_at,
+            expires_at,
+            held_until,
+            ..
+        } = self;
         for moment in [acquired_at, renewed_at, expires_at, held_until] {
             *moment = moment.saturating_add_signed(by);
         }
@@ -122,7 +138,13 @@ impl Holder {
 
     /// Damaged bytes can decode to numbers that no sum or reply could carry.
     pub(super) fn is_in_range(&self) -> bool {
-        let numbers = [self.acquired_at, self.renewed_at, self.expires_at, self.held_until, self.fence.get()];
+        let numbers = [
+            self.acquired_at,
+            self.renewed_at,
+            self.expires_at,
+            self.held_until,
+            self.fence.get(),
+        ];
         numbers.iter().all(|number| *number <= Fence::MAX) && self.ttl.micros() <= Ttl::MAX.micros()
     }
 

@@ -33,7 +33,10 @@ pub struct Grave {
 
 impl Grave {
     fn covers(&self, holder: &Holder) -> bool {
-        self.fence == holder.fence && holder.version.is_some_and(|version| version <= self.version)
+        self.fence == holder.fence
+            && holder
+                .version
+                .is_some_and(|version| version <= self.version)
     }
 }
 
@@ -43,7 +46,11 @@ impl Draft {
         match memory {
             Memory::Holder(holder) => self.restore(holder),
             Memory::Gone(fence, version) => {
-                self.bury(Grave { fence: *fence, version: *version, until: self.now + GRAVE_LIFE });
+                self.bury(Grave {
+                    fence: *fence,
+                    version: *version,
+                    until: self.now + GRAVE_LIFE,
+                });
             }
         }
     }
@@ -60,14 +67,20 @@ impl Draft {
     fn bury(&mut self, grave: Grave) {
         self.record.holders.retain(|holder| !grave.covers(holder));
         let graves = &mut self.record.graves;
-        graves.insert(graves.partition_point(|other| other.fence <= grave.fence), grave);
+        graves.insert(
+            graves.partition_point(|other| other.fence <= grave.fence),
+            grave,
+        );
         graves.drain(..graves.len().saturating_sub(MAX_GRAVES));
         self.changed = true;
     }
 
     fn restore(&mut self, remembered: &Holder) {
         let holders = &mut self.record.holders;
-        if let Some(stored) = holders.iter_mut().find(|stored| stored.fence == remembered.fence) {
+        if let Some(stored) = holders
+            .iter_mut()
+            .find(|stored| stored.fence == remembered.fence)
+        {
             let merged = merge(stored, remembered);
             self.changed |= merged != *stored;
             *stored = merged;
@@ -80,12 +93,23 @@ impl Draft {
                 || remembered.mode == Mode::Exclusive
                 || (other.lease == remembered.lease && !other.ended && !remembered.ended)
         };
-        let buried = self.record.graves.iter().any(|grave| grave.covers(remembered));
-        if buried || holders.iter().any(|other| rival(other) && other.fence > remembered.fence) {
+        let buried = self
+            .record
+            .graves
+            .iter()
+            .any(|grave| grave.covers(remembered));
+        if buried
+            || holders
+                .iter()
+                .any(|other| rival(other) && other.fence > remembered.fence)
+        {
             return;
         }
         holders.retain(|other| !rival(other));
-        holders.insert(holders.partition_point(|other| other.fence < remembered.fence), remembered.clone());
+        holders.insert(
+            holders.partition_point(|other| other.fence < remembered.fence),
+            remembered.clone(),
+        );
         self.changed = true;
     }
 }
@@ -93,7 +117,12 @@ impl Draft {
 /// Two versions of one lease, as one.
 fn merge(stored: &Holder, remembered: &Holder) -> Holder {
     // The remembered times are the ones to trust: they have been carried over any clock step.
-    let mut merged = if stored.version > remembered.version { stored } else { remembered }.clone();
+    let mut merged = if stored.version > remembered.version {
+        stored
+    } else {
+        remembered
+    }
+    .clone();
     // A lease can be renewed during a recovery from a version that misses its latest change.
     if !remembered.tentative {
         merged.expires_at = merged.expires_at.max(remembered.expires_at);

@@ -63,7 +63,9 @@ fn check_key(text: &str) -> Result<(), String> {
     if !(1..=512).contains(&text.len()) {
         Err(format!("a key is 1 to 512 bytes long, not {}", text.len()))
     } else if let Some(control) = text.chars().find(|c| c.is_control()) {
-        Err(format!("a key cannot hold the control character {control:?}; remove it"))
+        Err(format!(
+            "a key cannot hold the control character {control:?}; remove it"
+        ))
     } else if text == "." || text == ".." {
         Err("`.` and `..` are not keys, since URLs give them a meaning; pick another name".into())
     } else {
@@ -74,7 +76,8 @@ fn check_key(text: &str) -> Result<(), String> {
 fn check_lease(text: &str) -> Result<(), String> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() | (byte == b'_') | (byte == b'-');
     // No early exit, so that the loop vectorises: every record that is read comes through here.
-    if (16..=128).contains(&text.len()) && text.bytes().fold(true, |all, byte| all & allowed(byte)) {
+    if (16..=128).contains(&text.len()) && text.bytes().fold(true, |all, byte| all & allowed(byte))
+    {
         return Ok(());
     }
     Err("a lease is 16 to 128 characters from A-Z, a-z, 0-9, `_` and `-`; a UUID will do".into())
@@ -115,7 +118,12 @@ impl Lease {
     /// A version 4 UUID, from bytes that nobody can guess.
     pub fn from_random(bytes: [u8; 16]) -> Self {
         let id = uuid::Builder::from_random_bytes(bytes).into_uuid();
-        Self((&*id.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())).into())
+        Self(
+            (&*id
+                .hyphenated()
+                .encode_lower(&mut uuid::Uuid::encode_buffer()))
+                .into(),
+        )
     }
 }
 

@@ -38,21 +38,32 @@ pub struct Delegate {
 impl Record {
     /// How many waiters the delegates stand for.
     pub fn waiting(&self) -> u64 {
-        self.queue.iter().map(|delegate| u64::from(delegate.line.count)).sum()
+        self.queue
+            .iter()
+            .map(|delegate| u64::from(delegate.line.count))
+            .sum()
     }
 }
 
 impl Draft {
     /// An arrival behind every counted waiter, even if this node's idea of the time is late.
     pub fn next_arrival(&self) -> Micros {
-        let behind = self.record.queue.iter().map(|delegate| delegate.line.last.saturating_add(1));
+        let behind = self
+            .record
+            .queue
+            .iter()
+            .map(|delegate| delegate.line.last.saturating_add(1));
         behind.fold(self.now, Micros::max)
     }
 
     /// Publishes this node's waiters, and refreshes their deadline when that is free or due.
     pub fn delegate(&mut self, line: Option<LineSummary>) {
         let node = self.node;
-        let current = self.record.queue.iter().find(|delegate| delegate.node == node);
+        let current = self
+            .record
+            .queue
+            .iter()
+            .find(|delegate| delegate.node == node);
         // A deadline that is too far off was set before the clock stepped back.
         let due = current.is_some_and(|own| {
             own.refresh_at() <= self.now || own.deadline > self.now + DELEGATE_LIFE + SECOND
@@ -60,7 +71,11 @@ impl Draft {
         if self.changed || due || current.map(|delegate| delegate.line) != line {
             let deadline = self.now + DELEGATE_LIFE;
             self.record.queue.retain(|delegate| delegate.node != node);
-            self.record.queue.extend(line.map(|line| Delegate { node, line, deadline }));
+            self.record.queue.extend(line.map(|line| Delegate {
+                node,
+                line,
+                deadline,
+            }));
             self.changed = true;
         }
     }
@@ -70,14 +85,20 @@ impl Draft {
     /// Readers at the head go together: one may pass others while there is `room` for them all.
     pub(super) fn must_yield(&self, claim: &Claim, arrival: Micros, room: usize) -> bool {
         let mut passed = 0;
-        self.record.queue.iter().filter(|other| other.node != self.node).any(|other| {
-            let before = |theirs: Micros| (theirs, other.node) < (arrival, self.node);
-            if !before(other.line.first) {
-                return false;
-            }
-            passed += other.line.count as usize;
-            !claim.is_plain_reader() || other.line.first_barrier.is_some_and(before) || passed >= room
-        })
+        self.record
+            .queue
+            .iter()
+            .filter(|other| other.node != self.node)
+            .any(|other| {
+                let before = |theirs: Micros| (theirs, other.node) < (arrival, self.node);
+                if !before(other.line.first) {
+                    return false;
+                }
+                passed += other.line.count as usize;
+                !claim.is_plain_reader()
+                    || other.line.first_barrier.is_some_and(before)
+                    || passed >= room
+            })
     }
 }
 

@@ -37,7 +37,12 @@ impl Record {
             // An empty record is never stored, so these bytes only look like a free key.
             Ok((mut record, [])) if !record.is_empty() => {
                 record.settle(stamp, at);
-                record.holders.iter().all(Holder::is_in_range).then_some(record).ok_or(Unreadable)
+                record
+                    .holders
+                    .iter()
+                    .all(Holder::is_in_range)
+                    .then_some(record)
+                    .ok_or(Unreadable)
             }
             _ => Err(Unreadable),
         }
@@ -45,7 +50,9 @@ impl Record {
 
     /// Fills in what only the commit could tell: its stamp, and the store's time.
     pub fn settle(&mut self, stamp: Stamp, at: Micros) {
-        self.holders.iter_mut().for_each(|holder| holder.settle(stamp, at));
+        self.holders
+            .iter_mut()
+            .for_each(|holder| holder.settle(stamp, at));
     }
 
     /// Whether there is nothing to store.
@@ -55,7 +62,9 @@ impl Record {
 
     /// The holders that `node` answers for.
     pub fn written_by(&self, node: NodeId) -> impl Iterator<Item = &Holder> {
-        self.holders.iter().filter(move |holder| holder.writer == node)
+        self.holders
+            .iter()
+            .filter(move |holder| holder.writer == node)
     }
 
     /// Whether a node other than `node` keeps a copy of this record.
@@ -68,6 +77,9 @@ impl Record {
     pub fn next_change(&self) -> Option<Micros> {
         let holders = self.holders.iter().map(Holder::next_change);
         let queue = self.queue.iter().map(|delegate| delegate.deadline);
-        holders.chain(queue).chain(self.graves.iter().map(|grave| grave.until)).min()
+        holders
+            .chain(queue)
+            .chain(self.graves.iter().map(|grave| grave.until))
+            .min()
     }
 }

@@ -70,7 +70,11 @@ impl Fence {
 
     /// The real fence, once the commit has its stamp.
     pub fn settled(self, stamp: Stamp) -> Self {
-        if self.is_offset() { Self(stamp.saturating_add(self.0)) } else { self }
+        if self.is_offset() {
+            Self(stamp.saturating_add(self.0))
+        } else {
+            self
+        }
     }
 
     /// The fence as a number.
@@ -83,6 +87,10 @@ impl TryFrom<u64> for Fence {
     type Error = Invalid;
 
     fn try_from(number: u64) -> Result<Self, Invalid> {
-        if number <= Self::MAX { Ok(Self(number)) } else { Err(Invalid("a fence is below 2^53".into())) }
+        if number <= Self::MAX {
+            Ok(Self(number))
+        } else {
+            Err(Invalid("a fence is below 2^53".into()))
+        }
     }
 }

@@ -43,7 +43,15 @@ impl Service {
             None => (false, false, false),
         };
         self.engines[partition].send(Command::Request(request)).ok();
-        Call { service: self, partition, id, answer, may_be_queued, standby, anonymous }
+        Call {
+            service: self,
+            partition,
+            id,
+            answer,
+            may_be_queued,
+            standby,
+            anonymous,
+        }
     }
 }
 
@@ -67,7 +75,9 @@ impl Drop for Call<'_> {
             Ok(Ok(Reply::Granted(grant))) if self.anonymous => {
                 let lease = grant.holders[0].1.lease.clone();
                 let keys = grant.holders.into_iter().map(|(key, _)| key).collect();
-                self.service.node.release_later(self.partition, keys, lease, 0);
+                self.service
+                    .node
+                    .release_later(self.partition, keys, lease, 0);
             }
             _ => drop(self.service.engines[self.partition].send(Command::Leave(self.id))),
         }
@@ -75,7 +85,12 @@ impl Drop for Call<'_> {
 }
 
 impl Node {
-    fn request(&self, id: RequestId, keys: Keys, op: Op) -> (Box<Request>, oneshot::Receiver<Answer>) {
+    fn request(
+        &self,
+        id: RequestId,
+        keys: Keys,
+        op: Op,
+    ) -> (Box<Request>, oneshot::Receiver<Answer>) {
         let (reply, answer) = oneshot::channel();
         let request = Request {
             id,
@@ -94,7 +109,12 @@ impl Node {
     /// that named the id may have collected it through another node, so that lease runs its term.
     pub fn release_uncollected(&self, partition: usize, request: &Request, delay: Micros) {
         if let Some((acquire, _)) = request.acquire().filter(|(acquire, _)| !acquire.named) {
-            self.release_later(partition, request.keys.clone(), acquire.claim.lease.clone(), delay);
+            self.release_later(
+                partition,
+                request.keys.clone(),
+                acquire.claim.lease.clone(),
+                delay,
+            );
         }
     }
 
@@ -106,8 +126,13 @@ impl Node {
                 if !pause.is_zero() {
                     tokio::time::sleep(pause).await;
                 }
-                let (Some(engine), Some(node)) = (engine.upgrade(), node.upgrade()) else { return };
-                let release = Op::Release { lease: lease.clone(), lift: true };
+                let (Some(engine), Some(node)) = (engine.upgrade(), node.upgrade()) else {
+                    return;
+                };
+                let release = Op::Release {
+                    lease: lease.clone(),
+                    lift: true,
+                };
                 let (request, answer) = node.request(node.next_id(), keys.clone(), release);
                 engine.send(Command::Request(request)).ok();
                 drop(engine);

@@ -21,7 +21,11 @@ impl StoreClock {
     pub fn sample(sent: Micros, received: Micros, store_time: Micros) -> Self {
         let ahead_of = |local: Micros| store_time as i64 - local as i64;
         // Each clock is read to a whole microsecond.
-        Self { low: ahead_of(received) - 1, high: ahead_of(sent) + 1, measured: received }
+        Self {
+            low: ahead_of(received) - 1,
+            high: ahead_of(sent) + 1,
+            measured: received,
+        }
     }
 
     /// A time that the store's clock has reached when the node's shows `local`.
@@ -46,11 +50,23 @@ impl StoreClock {
     pub fn refine(&mut self, sample: Self) {
         let old = self.aged(sample.measured);
         let (low, high) = (old.low.max(sample.low), old.high.min(sample.high));
-        *self = if low <= high { Self { low, high, ..sample } } else { sample };
+        *self = if low <= high {
+            Self {
+                low,
+                high,
+                ..sample
+            }
+        } else {
+            sample
+        };
     }
 
     fn aged(&self, local: Micros) -> Self {
         let drift = local.saturating_sub(self.measured).div_ceil(DRIFT) as i64;
-        Self { low: self.low - drift, high: self.high + drift, measured: local }
+        Self {
+            low: self.low - drift,
+            high: self.high + drift,
+            measured: local,
+        }
     }
 }

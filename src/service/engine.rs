@@ -106,7 +106,10 @@ impl Engine {
                 next_flight += 1;
                 engine.flights.push((next_flight, batch));
                 landings.push(
-                    store.commit(commit).map(move |result| Landing::Commit(next_flight, result)).boxed(),
+                    store
+                        .commit(commit)
+                        .map(move |result| Landing::Commit(next_flight, result))
+                        .boxed(),
                 );
             }
             if let Some(scan) = engine.next_scan(&*store) {
@@ -114,7 +117,12 @@ impl Engine {
             }
 
             let deadline = engine.queue.next_deadline_after(engine.now);
-            let wakes = [next_timer, deadline, engine.next_probe(), engine.next_plan()];
+            let wakes = [
+                next_timer,
+                deadline,
+                engine.next_probe(),
+                engine.next_plan(),
+            ];
             let wake_at = wakes.into_iter().flatten().fold(next_tick, Micros::min);
             // An alarm that comes too early costs less than setting it again for every request.
             if wake_at < alarm_at || alarm_at <= engine.now {
@@ -146,7 +154,11 @@ impl Engine {
 
     fn new(node: Arc<Node>, partition: usize, shared: bool) -> Self {
         Self {
-            ledger: Ledger::new(if shared { node.partitions() } else { usize::MAX }),
+            ledger: Ledger::new(if shared {
+                node.partitions()
+            } else {
+                usize::MAX
+            }),
             node,
             partition,
             shared,
@@ -180,7 +192,11 @@ impl Engine {
             },
             Command::Leave(id) => drop(self.dequeue(id)),
             Command::CountWaiters(keys, reply) => {
-                let count = |key| self.queue.line(key).map_or(0, |line| line.summary().count.into());
+                let count = |key| {
+                    self.queue
+                        .line(key)
+                        .map_or(0, |line| line.summary().count.into())
+                };
                 reply.send(keys.iter().map(count).collect()).ok();
             }
             Command::Shutdown => self.close(),
@@ -194,12 +210,15 @@ impl Engine {
 
     /// Takes a waiter out of its lines, which the caller must have open or mark as due.
     pub fn unqueue(&mut self, id: RequestId) -> Option<Box<Request>> {
-        self.queue.remove(id).inspect(|_| _ = self.node.metrics.waiters.dec())
+        self.queue
+            .remove(id)
+            .inspect(|_| _ = self.node.metrics.waiters.dec())
     }
 
     /// Takes a waiter out between batches, and lets those behind it move up.
     pub fn dequeue(&mut self, id: RequestId) -> Option<Box<Request>> {
-        self.unqueue(id).inspect(|request| request.keys.iter().for_each(|key| self.slots.mark_due(key)))
+        self.unqueue(id)
+            .inspect(|request| request.keys.iter().for_each(|key| self.slots.mark_due(key)))
     }
 
     fn tick(&mut self) {
@@ -215,9 +234,18 @@ impl Engine {
     fn next_batch(&mut self) -> Option<Batch> {
         self.report_readiness();
         if let Some(kind) = self.probe_due() {
-            return Some(Batch { kind, sent: self.now, now: self.store_now(), ..Batch::default() });
+            return Some(Batch {
+                kind,
+                sent: self.now,
+                now: self.store_now(),
+                ..Batch::default()
+            });
         }
-        let in_flight = self.flights.iter().filter(|(_, batch)| batch.kind == Kind::Requests).count();
+        let in_flight = self
+            .flights
+            .iter()
+            .filter(|(_, batch)| batch.kind == Kind::Requests)
+            .count();
         self.draining &= in_flight > 0;
         if !self.connection.trusted || self.draining || in_flight >= COMMITS_IN_FLIGHT {
             return None;

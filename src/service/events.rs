@@ -96,15 +96,25 @@ impl Hub {
     pub fn join(&self, topic: &Topic) -> Mailbox {
         let (sender, updates) = mpsc::channel(BACKLOG);
         let overflowed = Arc::<AtomicBool>::default();
-        let listener = Listener { updates: sender, overflowed: overflowed.clone() };
+        let listener = Listener {
+            updates: sender,
+            overflowed: overflowed.clone(),
+        };
         let mut listeners = self.listeners();
         match topic {
             _ if listeners.closed => {}
-            Topic::Key(key) => listeners.by_key.entry(key.clone()).or_default().push(listener),
+            Topic::Key(key) => listeners
+                .by_key
+                .entry(key.clone())
+                .or_default()
+                .push(listener),
             Topic::Prefixes(prefixes) => listeners.by_prefix.push((prefixes.clone(), listener)),
         }
         self.count.fetch_add(1, Relaxed);
-        Mailbox { updates, overflowed }
+        Mailbox {
+            updates,
+            overflowed,
+        }
     }
 
     pub fn leave(&self, topic: &Topic, mailbox: &Mailbox) {
@@ -130,16 +140,34 @@ impl Hub {
         let listeners = self.listeners();
         for event in events {
             let mut shared = None;
-            let wants = |prefixes: &[String]| prefixes.iter().any(|prefix| key.starts_with(prefix.as_str()));
+            let wants = |prefixes: &[String]| {
+                prefixes
+                    .iter()
+                    .any(|prefix| key.starts_with(prefix.as_str()))
+            };
             let by_prefix = listeners
                 .by_prefix
                 .iter()
                 .filter(|(prefixes, _)| wants(prefixes))
                 .map(|(_, listener)| listener);
-            for listener in listeners.by_key.get(key).into_iter().flatten().chain(by_prefix) {
+            for listener in listeners
+                .by_key
+                .get(key)
+                .into_iter()
+                .flatten()
+                .chain(by_prefix)
+            {
                 let shared = shared.get_or_insert_with(|| {
-                    let event = Event { fence: event.fence.settled(stamp), ..event.clone() };
-                    Arc::new(LockEvent { key: key.clone(), event, stamp, rendered: OnceLock::new() })
+                    let event = Event {
+                        fence: event.fence.settled(stamp),
+                        ..event.clone()
+                    };
+                    Arc::new(LockEvent {
+                        key: key.clone(),
+                        event,
+                        stamp,
+                        rendered: OnceLock::new(),
+                    })
                 });
                 listener.send(Update::Lock(shared.clone()));
             }
@@ -164,10 +192,15 @@ impl Hub {
 
     /// Ends every stream, now and to come.
     pub fn close(&self) {
-        *self.listeners() = Listeners { closed: true, ..Listeners::default() };
+        *self.listeners() = Listeners {
+            closed: true,
+            ..Listeners::default()
+        };
     }
 
     fn listeners(&self) -> MutexGuard<'_, Listeners> {
-        self.listeners.lock().expect("nothing panics while it holds the listeners")
+        self.listeners
+            .lock()
+            .expect("nothing panics while it holds the listeners")
     }
 }

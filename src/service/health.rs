@@ -50,7 +50,10 @@ impl Health {
             down: vec![None; partitions],
             closing: false,
         };
-        Self { state: Mutex::new(state), up }
+        Self {
+            state: Mutex::new(state),
+            up,
+        }
     }
 
     pub fn readiness(&self) -> Readiness {
@@ -60,7 +63,10 @@ impl Health {
             Some(cause) => Some(Obstacle::StoreDown(cause.clone())),
             None => state.busy.iter().flatten().next().cloned(),
         };
-        Readiness { store_id: state.store_id.map(|id| format!("{id:012x}")), obstacle }
+        Readiness {
+            store_id: state.store_id.map(|id| format!("{id:012x}")),
+            obstacle,
+        }
     }
 
     pub fn set_store_id(&self, partition: usize, store_id: u64) {
@@ -107,6 +113,8 @@ impl Health {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("nothing panics while it holds the state")
+        self.state
+            .lock()
+            .expect("nothing panics while it holds the state")
     }
 }

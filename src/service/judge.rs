@@ -23,19 +23,28 @@ pub enum Judgement {
 
 impl Judgement {
     pub fn store_is_full() -> Self {
-        Self::Refused(Refusal::Unavailable(Outage::reachable(&StoreError::Full.to_string()), None))
+        Self::Refused(Refusal::Unavailable(
+            Outage::reachable(&StoreError::Full.to_string()),
+            None,
+        ))
     }
 }
 
 impl Engine {
     pub fn judge(&self, batch: &Batch, request: &Request, edits: &[usize]) -> Judgement {
         let (acquire, step) = request.acquire().expect("only acquires are judged");
-        let arrival = request.place.expect("an acquire is placed before it is judged");
+        let arrival = request
+            .place
+            .expect("an acquire is placed before it is judged");
         let mismatch =
             |edit: usize| Judgement::Refused(Refusal::LeaseMismatch(batch.edits[edit].key.clone()));
         let (mut own, mut fresh, mut obstacle) = (None, false, None);
         for &edit in edits {
-            match batch.edits[edit].draft.judge(&acquire.claim, arrival, self.node.limits.max_holders) {
+            match batch.edits[edit].draft.judge(
+                &acquire.claim,
+                arrival,
+                self.node.limits.max_holders,
+            ) {
                 Verdict::Mismatch => return mismatch(edit),
                 Verdict::Tentative if step == Step::Whole => return mismatch(edit),
                 Verdict::Tentative => {}
@@ -62,17 +71,27 @@ pub fn conclude(batch: &mut Batch, request: Box<Request>, edits: Edits, judgemen
     let ruling = match (judgement, step) {
         (Judgement::Taken(edit), _) => Ruling::Locked(edit),
         (Judgement::Refused(refusal), _) => Ruling::Refused(refusal),
-        (Judgement::Repeat, Step::Whole) => granted(batch, &edits, true, |draft| draft.confirm(claim)),
-        (Judgement::Repeat, _) => Ruling::Ready { repeat: true, fresh: false },
+        (Judgement::Repeat, Step::Whole) => {
+            granted(batch, &edits, true, |draft| draft.confirm(claim))
+        }
+        (Judgement::Repeat, _) => Ruling::Ready {
+            repeat: true,
+            fresh: false,
+        },
         (Judgement::Free { .. }, Step::Whole) => {
             batch.granted += edits.len();
             granted(batch, &edits, false, |draft| Some(draft.grant(claim)))
         }
         (Judgement::Free { fresh }, _) => {
             if step == Step::Reserve {
-                edits.iter().for_each(|edit| batch.draft(*edit).reserve(claim));
+                edits
+                    .iter()
+                    .for_each(|edit| batch.draft(*edit).reserve(claim));
             }
-            Ruling::Ready { repeat: false, fresh }
+            Ruling::Ready {
+                repeat: false,
+                fresh,
+            }
         }
     };
     batch.decide(edits, Outcome::Final(request, ruling));

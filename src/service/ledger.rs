@@ -37,7 +37,12 @@ impl Ledger {
     }
 
     pub fn removed(&mut self, key: &Key, removal: &Removal, stamp: Stamp) {
-        self.push(key, removal, Stamp::MAX, stamp < removal.fence.get() + SECOND);
+        self.push(
+            key,
+            removal,
+            Stamp::MAX,
+            stamp < removal.fence.get() + SECOND,
+        );
     }
 
     /// The lease may have lived on, so the removal must not undo what came after `read`.
@@ -54,11 +59,20 @@ impl Ledger {
         if self.capacity == 0 {
             return;
         }
-        let list = if brief { &mut self.brief } else { &mut self.lasting };
+        let list = if brief {
+            &mut self.brief
+        } else {
+            &mut self.lasting
+        };
         if list.len() == self.capacity {
             list.pop_front();
         }
-        list.push_back(Ended { key: key.clone(), fence: removal.fence, version, until: removal.until });
+        list.push_back(Ended {
+            key: key.clone(),
+            fence: removal.fence,
+            version,
+            until: removal.until,
+        });
     }
 
     /// Drops what has run out in every copy of the store.
@@ -66,7 +80,8 @@ impl Ledger {
         for list in [&mut self.brief, &mut self.lasting] {
             while list.pop_front_if(|ended| ended.until <= now).is_some() {}
         }
-        self.taken_over.retain(|(_, holder)| holder.frees_at() > now);
+        self.taken_over
+            .retain(|(_, holder)| holder.frees_at() > now);
     }
 
     /// What to write back into a store whose clock has stepped by `shift`. Every ended lease is

@@ -36,50 +36,80 @@ impl Service {
     ) -> Result<Listing, Refusal> {
         // A list is one scan for each prefix and partition, in turn.
         let scans = prefixes.len() * self.stores.len();
-        let (mut scan, mut within) =
-            cursor.map_or(Some((0, String::new())), decode).ok_or(Refusal::BadCursor)?;
+        let (mut scan, mut within) = cursor
+            .map_or(Some((0, String::new())), decode)
+            .ok_or(Refusal::BadCursor)?;
         let (started, mut locks) = (Instant::now(), Vec::new());
         // The store's time and the node's, once it is known that the partition is not recovering.
         let mut clock: Option<(usize, Micros, Instant)> = None;
-        while scan < scans && locks.len() < page_size && (clock.is_none() || started.elapsed() < TIME_BUDGET)
+        while scan < scans
+            && locks.len() < page_size
+            && (clock.is_none() || started.elapsed() < TIME_BUDGET)
         {
-            let (prefix, partition) = (&prefixes[scan / self.stores.len()], scan % self.stores.len());
+            let (prefix, partition) = (
+                &prefixes[scan / self.stores.len()],
+                scan % self.stores.len(),
+            );
             let (_, time, read_at) = match clock.filter(|(of, ..)| *of == partition) {
                 Some(clock) => clock,
                 None => *clock.insert((partition, self.time_of(partition).await?, Instant::now())),
             };
-            let page = self.stores[partition].scan(prefix.clone(), within, page_size - locks.len()).await;
+            let page = self.stores[partition]
+                .scan(prefix.clone(), within, page_size - locks.len())
+                .await;
             let page = page.map_err(|error| match error {
                 StoreError::BadCursor => Refusal::BadCursor,
-                error => {
-                    Refusal::Unavailable(Outage { cause: error.to_string().into(), unreachable: true }, None)
-                }
+                error => Refusal::Unavailable(
+                    Outage {
+                        cause: error.to_string().into(),
+                        unreachable: true,
+                    },
+                    None,
+                ),
             })?;
             let now = time + crate::lock::micros(read_at.elapsed());
-            let taken = page.records.into_iter().filter_map(|(key, stored)| self.taken(key, &stored, now));
+            let taken = page
+                .records
+                .into_iter()
+                .filter_map(|(key, stored)| self.taken(key, &stored, now));
             let mut taken: Vec<_> = taken.collect();
             if !self.shared {
                 self.count_waiters(&mut taken).await;
             }
-            locks.extend(taken.into_iter().filter(|lock| !contended || lock.waiting > 0));
+            locks.extend(
+                taken
+                    .into_iter()
+                    .filter(|lock| !contended || lock.waiting > 0),
+            );
             scan += usize::from(page.cursor.is_none());
             within = page.cursor.unwrap_or_default();
         }
-        Ok(Listing { locks, cursor: (scan < scans).then(|| encode(scan, &within)) })
+        Ok(Listing {
+            locks,
+            cursor: (scan < scans).then(|| encode(scan, &within)),
+        })
     }
 
     fn taken(&self, key: Key, stored: &Stored, now: Micros) -> Option<KeyState> {
         let mut draft = Draft::new(stored.decode().ok()?, self.node.id, now);
         draft.drop_stale();
         let (waiting, holders) = (draft.record.waiting(), draft.record.holders.into_vec());
-        (!holders.is_empty()).then_some(KeyState { key, holders, waiting, now, stamp: stored.stamp })
+        (!holders.is_empty()).then_some(KeyState {
+            key,
+            holders,
+            waiting,
+            now,
+            stamp: stored.stamp,
+        })
     }
 
     /// An embedded store has no other node to tell of its waiters, so its records hold none.
     async fn count_waiters(&self, locks: &mut [KeyState]) {
         let (reply, counts) = oneshot::channel();
         let keys = locks.iter().map(|lock| lock.key.clone()).collect();
-        self.engines[0].send(Command::CountWaiters(keys, reply)).ok();
+        self.engines[0]
+            .send(Command::CountWaiters(keys, reply))
+            .ok();
         for (lock, count) in locks.iter_mut().zip(counts.await.unwrap_or_default()) {
             lock.waiting = count;
         }
@@ -93,5 +123,8 @@ fn encode(scan: usize, within: &str) -> String {
 
 fn decode(cursor: &str) -> Option<(usize, String)> {
     let (scan, within) = cursor.split_once('-')?;
-    Some((scan.parse().ok()?, String::from_utf8(hex::decode(within).ok()?).ok()?))
+    Some((
+        scan.parse().ok()?,
+        String::from_utf8(hex::decode(within).ok()?).ok()?,
+    ))
 }

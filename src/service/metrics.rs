@@ -60,10 +60,26 @@ impl Metrics {
             "Live leases that this node last wrote, one for each key",
             self.leases.clone(),
         );
-        registry.register("waiters", "Requests that are queued on this node", self.waiters.clone());
-        registry.register("store_up", "1 while the store answers", self.store_up.clone());
-        registry.register("grants", "Leases granted, one for each key", self.grants.clone());
-        registry.register("expiries", "Leases that ran out instead of being released", self.expiries.clone());
+        registry.register(
+            "waiters",
+            "Requests that are queued on this node",
+            self.waiters.clone(),
+        );
+        registry.register(
+            "store_up",
+            "1 while the store answers",
+            self.store_up.clone(),
+        );
+        registry.register(
+            "grants",
+            "Leases granted, one for each key",
+            self.grants.clone(),
+        );
+        registry.register(
+            "expiries",
+            "Leases that ran out instead of being released",
+            self.expiries.clone(),
+        );
         registry.register("forces", "Leases ended by force", self.forces.clone());
         registry.register(
             "recoveries",
@@ -75,6 +91,10 @@ impl Metrics {
         };
         time("wait", "How long granted requests waited", &self.wait_time);
         time("hold", "How long leases were held", &self.hold_time);
-        time("commit", "How long the store took for a batch", &self.commit_time);
+        time(
+            "commit",
+            "How long the store took for a batch",
+            &self.commit_time,
+        );
     }
 }

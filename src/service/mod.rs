@@ -80,7 +80,12 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_keys: 1000, max_holders: 1000, max_waiters: 100_000, max_leases: 5_000_000 }
+        Self {
+            max_keys: 1000,
+            max_holders: 1000,
+            max_waiters: 100_000,
+            max_leases: 5_000_000,
+        }
     }
 }
 
@@ -110,7 +115,9 @@ struct Node {
 impl Service {
     /// Starts serving `partitions`. `id` must be new to the store each time that a node starts.
     pub fn start(partitions: Vec<Partition>, id: NodeId, limits: Limits) -> Self {
-        let shared = partitions.iter().any(|partition| partition.notices.is_some());
+        let shared = partitions
+            .iter()
+            .any(|partition| partition.notices.is_some());
         let (engines, inboxes): (Vec<_>, Vec<_>) =
             partitions.iter().map(|_| mpsc::unbounded_channel()).unzip();
         let metrics = Metrics::new();
@@ -123,34 +130,55 @@ impl Service {
             health: Health::new(partitions.len(), metrics.store_up.clone()),
             metrics,
             events: Hub::default(),
-            engines: engines.iter().map(mpsc::UnboundedSender::downgrade).collect(),
+            engines: engines
+                .iter()
+                .map(mpsc::UnboundedSender::downgrade)
+                .collect(),
             me: me.clone(),
         });
-        let stores = partitions.iter().map(|partition| partition.store.clone()).collect();
+        let stores = partitions
+            .iter()
+            .map(|partition| partition.store.clone())
+            .collect();
         for (number, (partition, inbox)) in partitions.into_iter().zip(inboxes).enumerate() {
             tokio::spawn(Engine::run(node.clone(), number, partition, inbox));
         }
-        Self { node, engines: engines.into(), stores, shared }
+        Self {
+            node,
+            engines: engines.into(),
+            stores,
+            shared,
+        }
     }
 
     /// Takes every one of `keys`, or none.
     pub async fn acquire(&self, keys: Keys, acquire: Acquire) -> Result<Grant, Refusal> {
         let grant = match self.partition(keys) {
-            Ok((partition, keys)) => {
-                self.call(partition, keys, Op::Acquire(acquire, Step::Whole)).await?.into_grant()
-            }
+            Ok((partition, keys)) => self
+                .call(partition, keys, Op::Acquire(acquire, Step::Whole))
+                .await?
+                .into_grant(),
             Err(parts) => Box::pin(self.acquire_spanning(parts, acquire)).await?,
         };
-        self.node.metrics.wait_time.observe(grant.waited as f64 / 1e6);
+        self.node
+            .metrics
+            .wait_time
+            .observe(grant.waited as f64 / 1e6);
         Ok(grant)
     }
 
     /// Leaves `lease` at least `ttl` on every one of `keys`, or changes nothing.
-    pub async fn renew(&self, keys: Keys, lease: Lease, ttl: Option<Ttl>) -> Result<Grant, Refusal> {
+    pub async fn renew(
+        &self,
+        keys: Keys,
+        lease: Lease,
+        ttl: Option<Ttl>,
+    ) -> Result<Grant, Refusal> {
         match self.partition(keys) {
-            Ok((partition, keys)) => {
-                Ok(self.call(partition, keys, Op::Renew(lease, ttl)).await?.into_grant())
-            }
+            Ok((partition, keys)) => Ok(self
+                .call(partition, keys, Op::Renew(lease, ttl))
+                .await?
+                .into_grant()),
             Err(parts) => Box::pin(self.renew_spanning(&parts, lease, ttl)).await,
         }
     }
@@ -158,22 +186,32 @@ impl Service {
     /// Frees those of `keys` that `lease` holds, and fails if that is not all. `lift` ends `min_hold`.
     pub async fn release(&self, keys: Keys, lease: Lease, lift: bool) -> Result<(), Refusal> {
         match self.partition(keys) {
-            Ok((partition, keys)) => self.call(partition, keys, Op::Release { lease, lift }).await.map(drop),
-            Err(parts) => {
-                Box::pin(self.each(&parts, || Op::Release { lease: lease.clone(), lift })).await.map(drop)
-            }
+            Ok((partition, keys)) => self
+                .call(partition, keys, Op::Release { lease, lift })
+                .await
+                .map(drop),
+            Err(parts) => Box::pin(self.each(&parts, || Op::Release {
+                lease: lease.clone(),
+                lift,
+            }))
+            .await
+            .map(drop),
         }
     }
 
     /// Ends the holder with `fence`, or else every holder.
     pub async fn force(&self, keys: Keys, fence: Option<Fence>) -> Result<(), Refusal> {
-        let parts = self.partition(keys).map_or_else(|parts| parts, |part| vec![part]);
+        let parts = self
+            .partition(keys)
+            .map_or_else(|parts| parts, |part| vec![part]);
         self.each(&parts, || Op::Force(fence)).await.map(drop)
     }
 
     /// The state of `key`, confirmed by the store.
     pub async fn inspect(&self, key: Key) -> Result<KeyState, Refusal> {
-        let reply = self.call(self.partition_of(&key), [key].into(), Op::Inspect).await?;
+        let reply = self
+            .call(self.partition_of(&key), [key].into(), Op::Inspect)
+            .await?;
         Ok(reply.into_states().swap_remove(0))
     }
 
@@ -213,7 +251,11 @@ impl Service {
     /// The store's time, from a read of a key that nobody needs to have used.
     async fn time_of(&self, partition: usize) -> Result<Micros, Refusal> {
         let key = "latchd".parse().expect("this is a key");
-        Ok(self.call(partition, [key].into(), Op::Inspect).await?.into_states()[0].now)
+        Ok(self
+            .call(partition, [key].into(), Op::Inspect)
+            .await?
+            .into_states()[0]
+            .now)
     }
 
     /// Part of the stored format: every node must send a key to the same partition.
@@ -230,8 +272,9 @@ impl Service {
         if keys[1..].iter().all(|key| self.partition_of(key) == first) {
             return Ok((first, keys));
         }
-        let mut parts: Vec<Part> =
-            (0..self.engines.len()).map(|partition| (partition, Keys::new())).collect();
+        let mut parts: Vec<Part> = (0..self.engines.len())
+            .map(|partition| (partition, Keys::new()))
+            .collect();
         for key in keys {
             parts[self.partition_of(&key)].1.push(key);
         }

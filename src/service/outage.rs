@@ -45,14 +45,19 @@ pub struct Connection {
 
 impl Engine {
     pub fn next_probe(&self) -> Option<Micros> {
-        let in_the_way = |(_, batch): &(u64, Batch)| !self.connection.trusted || batch.kind != Kind::Requests;
+        let in_the_way =
+            |(_, batch): &(u64, Batch)| !self.connection.trusted || batch.kind != Kind::Requests;
         (!self.flights.iter().any(in_the_way)).then_some(self.connection.probe_at)
     }
 
     pub fn probe_due(&mut self) -> Option<Kind> {
         self.next_probe().filter(|probe_at| *probe_at <= self.now)?;
         self.connection.probe_at = self.now + TICK;
-        Some(if self.connection.trusted { Kind::Probe } else { Kind::Rejoin })
+        Some(if self.connection.trusted {
+            Kind::Probe
+        } else {
+            Kind::Rejoin
+        })
     }
 
     /// Notes that a commit failed, and says what that means for its requests.
@@ -62,32 +67,50 @@ impl Engine {
             return Fate::Lost;
         }
         let outage = self.go_down(self.now, &error.to_string());
-        if matches!(error, StoreError::Unknown(_)) { Fate::Unknown(outage) } else { Fate::Lost }
+        if matches!(error, StoreError::Unknown(_)) {
+            Fate::Unknown(outage)
+        } else {
+            Fate::Lost
+        }
     }
 
     fn go_down(&mut self, since: Micros, cause: &str) -> Outage {
-        let outage = Outage { cause: cause.into(), unreachable: true };
+        let outage = Outage {
+            cause: cause.into(),
+            unreachable: true,
+        };
         if std::mem::take(&mut self.connection.trusted) {
             self.connection.probe_at = self.now;
         }
         let earlier = self.connection.down.as_ref().map(|(since, _)| *since);
-        self.node.health.store_down(self.partition, &outage.cause, &self.node.events);
+        self.node
+            .health
+            .store_down(self.partition, &outage.cause, &self.node.events);
         self.connection.down = Some((earlier.unwrap_or(since), outage.clone()));
         outage
     }
 
     /// Remembers what an edit of unknown outcome may have made this node answerable for.
     pub fn doubt(&mut self, edit: &Edit) {
-        let read = edit.read.as_ref().and_then(|stored| Some((stored.stamp, stored.decode().ok()?)));
+        let read = edit
+            .read
+            .as_ref()
+            .and_then(|stored| Some((stored.stamp, stored.decode().ok()?)));
         if let Some((stamp, record)) = read.filter(|_| edit.draft.changed) {
             edit.draft
                 .removals
                 .iter()
                 .for_each(|removal| self.ledger.perhaps_removed(&edit.key, removal, stamp));
-            let taken_over =
-                |fence: Fence| edit.draft.record.written_by(self.node.id).any(|new| new.fence == fence);
-            for mut holder in
-                record.holders.into_iter().filter(|old| old.writer != self.node.id && taken_over(old.fence))
+            let taken_over = |fence: Fence| {
+                edit.draft
+                    .record
+                    .written_by(self.node.id)
+                    .any(|new| new.fence == fence)
+            };
+            for mut holder in record
+                .holders
+                .into_iter()
+                .filter(|old| old.writer != self.node.id && taken_over(old.fence))
             {
                 holder.writer = self.node.id;
                 self.ledger.perhaps_taken_over(&edit.key, holder);
@@ -98,9 +121,13 @@ impl Engine {
 
     /// Answers a request whose commit has an unknown outcome.
     pub fn fail_decided(&mut self, mut request: Box<Request>, ruling: &Ruling, outage: &Outage) {
-        request.answer(Err(Refusal::Unavailable(outage.clone(), self.ticket_of(&request))));
+        request.answer(Err(Refusal::Unavailable(
+            outage.clone(),
+            self.ticket_of(&request),
+        )));
         if matches!(ruling, Ruling::Granted { repeat: false, .. }) {
-            self.node.release_uncollected(self.partition, &request, COMMIT_LIFE);
+            self.node
+                .release_uncollected(self.partition, &request, COMMIT_LIFE);
         }
     }
 
@@ -112,7 +139,10 @@ impl Engine {
         if request.acquire().is_some() && undecided >= MAX_UNDECIDED {
             return Some(Refusal::LimitReached(Limit::Backlog));
         }
-        Some(Refusal::Unavailable(self.lasting_outage()?, self.ticket_of(request)))
+        Some(Refusal::Unavailable(
+            self.lasting_outage()?,
+            self.ticket_of(request),
+        ))
     }
 
     fn lasting_outage(&self) -> Option<Outage> {
@@ -124,13 +154,20 @@ impl Engine {
     }
 
     pub fn fail_overdue(&mut self) {
-        if let Some(sent) =
-            self.flights.first().map(|(_, batch)| batch.sent).filter(|sent| self.now >= sent + STALL)
+        if let Some(sent) = self
+            .flights
+            .first()
+            .map(|(_, batch)| batch.sent)
+            .filter(|sent| self.now >= sent + STALL)
         {
             self.go_down(sent, "the store does not answer");
         }
         let lasting = self.lasting_outage();
-        let latest = if lasting.is_some() { Some(Micros::MAX) } else { self.now.checked_sub(PATIENCE) };
+        let latest = if lasting.is_some() {
+            Some(Micros::MAX)
+        } else {
+            self.now.checked_sub(PATIENCE)
+        };
         let Some(latest) = latest else { return };
         let outage = lasting.unwrap_or_else(|| match self.in_grace() {
             true => Outage::reachable("the store is recovering its leases"),
@@ -141,7 +178,11 @@ impl Engine {
             self.fail_waiter(id, refusal);
         }
         self.fail_unplanned(|request| request.deadline() <= latest, refusal);
-        for decision in self.flights.iter_mut().flat_map(|(_, batch)| &mut batch.decisions) {
+        for decision in self
+            .flights
+            .iter_mut()
+            .flat_map(|(_, batch)| &mut batch.decisions)
+        {
             if let Outcome::Final(request, _) = &mut decision.outcome
                 && request.deadline() <= latest
             {
@@ -162,7 +203,10 @@ impl Engine {
         matches: impl Fn(&Request) -> bool,
         refusal: impl Fn(Option<Ticket>) -> Refusal,
     ) {
-        let waiters = self.queue.due_by(Micros::MAX).filter(|id| self.queue.get(*id).is_some_and(&matches));
+        let waiters = self
+            .queue
+            .due_by(Micros::MAX)
+            .filter(|id| self.queue.get(*id).is_some_and(&matches));
         for id in waiters.collect::<Vec<_>>() {
             self.fail_waiter(id, &refusal);
         }
@@ -183,7 +227,8 @@ impl Engine {
         let mut failed = Vec::new();
         for requests in [&mut self.parked, &mut self.held, &mut self.inbox] {
             if requests.iter().any(|request| matches(request)) {
-                let (gone, kept): (VecDeque<_>, _) = requests.drain(..).partition(|request| matches(request));
+                let (gone, kept): (VecDeque<_>, _) =
+                    requests.drain(..).partition(|request| matches(request));
                 *requests = kept;
                 failed.extend(gone);
             }
@@ -197,7 +242,11 @@ impl Engine {
     fn ticket_of(&self, request: &Request) -> Option<Ticket> {
         let (acquire, _) = request.acquire()?;
         // A ticket from the future stands for no earlier place at all.
-        let arrival = if self.header.epoch == 0 { Fence::MAX } else { self.clock.at_least(request.arrived) };
+        let arrival = if self.header.epoch == 0 {
+            Fence::MAX
+        } else {
+            self.clock.at_least(request.arrived)
+        };
         Some(request.place.or(acquire.ticket).unwrap_or(arrival))
     }
 

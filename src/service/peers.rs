@@ -29,7 +29,10 @@ impl Peers {
     }
 
     pub fn is_gone(&self, node: NodeId, now: Micros) -> bool {
-        now > self.deaf_until.max(self.last_heard.get(&node).copied().unwrap_or(0)) + SILENCE
+        now > self
+            .deaf_until
+            .max(self.last_heard.get(&node).copied().unwrap_or(0))
+            + SILENCE
     }
 
     pub fn heartbeat_is_due(&mut self, now: Micros) -> bool {

@@ -26,12 +26,20 @@ impl Engine {
         let impatient = !recovering && self.queue.due_by(self.now).next().is_some();
         if !self.slots.has_work()
             && !impatient
-            && self.inbox.iter().all(|request| self.can_be_counted_later(request))
+            && self
+                .inbox
+                .iter()
+                .all(|request| self.can_be_counted_later(request))
         {
             return None;
         }
 
-        let mut batch = Batch { sent: self.now, now: self.store_now(), recovering, ..Batch::default() };
+        let mut batch = Batch {
+            sent: self.now,
+            now: self.store_now(),
+            recovering,
+            ..Batch::default()
+        };
         batch.edits.reserve(self.inbox.len().min(BATCH_SIZE));
         batch.index.reserve(batch.edits.capacity());
         batch.decisions.reserve(batch.edits.capacity());
@@ -44,9 +52,12 @@ impl Engine {
         let full = batch.size() + BATCH_SIZE;
         for turn in 0..BATCH_SIZE {
             // Write-backs race the end of the grace, so nothing may crowd them out.
-            let write_back = (recovering && turn % 8 > 0).then(|| self.slots.backlog.pop_front()).flatten();
-            let Some(key) =
-                write_back.or_else(|| self.slots.pop_due()).or_else(|| self.slots.backlog.pop_front())
+            let write_back = (recovering && turn % 8 > 0)
+                .then(|| self.slots.backlog.pop_front())
+                .flatten();
+            let Some(key) = write_back
+                .or_else(|| self.slots.pop_due())
+                .or_else(|| self.slots.backlog.pop_front())
             else {
                 break;
             };
@@ -65,8 +76,15 @@ impl Engine {
 
     /// When to plan again although nothing else happens.
     pub fn next_plan(&self) -> Option<Micros> {
-        let count_at = self.inbox.front().map(|request| request.arrived + COUNT_DELAY);
-        [count_at, Some(self.grace_end())].into_iter().flatten().filter(|time| *time > self.now).min()
+        let count_at = self
+            .inbox
+            .front()
+            .map(|request| request.arrived + COUNT_DELAY);
+        [count_at, Some(self.grace_end())]
+            .into_iter()
+            .flatten()
+            .filter(|time| *time > self.now)
+            .min()
     }
 
     fn can_be_counted_later(&self, request: &Request) -> bool {
@@ -78,7 +96,10 @@ impl Engine {
 
     /// Gives the batch a draft of each key, unless one of them is in another commit.
     pub fn open(&mut self, batch: &mut Batch, keys: &[Key]) -> Option<Edits> {
-        if keys.iter().any(|key| self.slots.is_busy(key) && !batch.index.contains_key(key)) {
+        if keys
+            .iter()
+            .any(|key| self.slots.is_busy(key) && !batch.index.contains_key(key))
+        {
             self.draining |= keys.len() > 1;
             return None;
         }
@@ -106,7 +127,14 @@ impl Engine {
                     draft.adopt(|writer| self.peers.is_gone(writer, self.now));
                 }
                 let group = batch.edits.len();
-                batch.edits.push(Edit { key: key.clone(), read, body: None, draft, concerns_others, group });
+                batch.edits.push(Edit {
+                    key: key.clone(),
+                    read,
+                    body: None,
+                    draft,
+                    concerns_others,
+                    group,
+                });
                 group
             })
         };
@@ -123,7 +151,8 @@ impl Engine {
         let Some(edits) = self.open(batch, &request.keys) else {
             return self.held.push_back(request);
         };
-        let not_held = |position: usize| Ruling::Refused(Refusal::NotHeld(request.keys[position].clone()));
+        let not_held =
+            |position: usize| Ruling::Refused(Refusal::NotHeld(request.keys[position].clone()));
         let ruling = match &request.op {
             Op::Acquire(..) => return self.admit(batch, request, edits),
             Op::Renew(lease, ttl) => {
@@ -131,18 +160,26 @@ impl Engine {
                 let unknown = |edit: &usize| {
                     let draft = &batch.edits[*edit].draft;
                     !draft.holds(lease)
-                        || draft.live(lease).is_some_and(|holder| holder.writer != self.node.id)
+                        || draft
+                            .live(lease)
+                            .is_some_and(|holder| holder.writer != self.node.id)
                 };
                 if batch.recovering && edits.iter().any(unknown) {
                     return self.parked.push_back(request);
                 }
-                match edits.iter().position(|edit| !batch.edits[*edit].draft.holds(lease)) {
+                match edits
+                    .iter()
+                    .position(|edit| !batch.edits[*edit].draft.holds(lease))
+                {
                     Some(position) => not_held(position),
                     None => granted(batch, &edits, true, |draft| draft.renew(lease, *ttl)),
                 }
             }
             Op::Confirm(claim) => {
-                match edits.iter().position(|edit| batch.draft(*edit).live(&claim.lease).is_none()) {
+                match edits
+                    .iter()
+                    .position(|edit| batch.draft(*edit).live(&claim.lease).is_none())
+                {
                     Some(position) => not_held(position),
                     None => granted(batch, &edits, true, |draft| draft.confirm(claim)),
                 }
@@ -161,8 +198,15 @@ impl Engine {
                 missed.map_or(Ruling::Done, not_held)
             }
             Op::Force(fence) => {
-                let ended: usize = edits.iter().map(|edit| batch.draft(*edit).force(*fence)).sum();
-                if ended == 0 && fence.is_some() { not_held(0) } else { Ruling::Done }
+                let ended: usize = edits
+                    .iter()
+                    .map(|edit| batch.draft(*edit).force(*fence))
+                    .sum();
+                if ended == 0 && fence.is_some() {
+                    not_held(0)
+                } else {
+                    Ruling::Done
+                }
             }
             Op::Inspect => Ruling::States,
         };
@@ -177,6 +221,13 @@ pub fn granted(
     repeat: bool,
     mut rule: impl FnMut(&mut Draft) -> Option<&Holder>,
 ) -> Ruling {
-    let holder = |edit: &usize| rule(batch.draft(*edit)).expect("the rule was checked first").clone();
-    Ruling::Granted { holders: edits.iter().map(holder).collect::<SmallVec<_>>(), repeat }
+    let holder = |edit: &usize| {
+        rule(batch.draft(*edit))
+            .expect("the rule was checked first")
+            .clone()
+    };
+    Ruling::Granted {
+        holders: edits.iter().map(holder).collect::<SmallVec<_>>(),
+        repeat,
+    }
 }

@@ -32,12 +32,17 @@ impl Queue {
     pub fn insert(&mut self, request: Box<Request>) {
         let (acquire, step) = request.acquire().expect("only acquires wait");
         let place = (request.place.expect("a waiter has a place"), request.id);
-        let barrier = !acquire.claim.is_plain_reader() || request.keys.len() > 1 || step != Step::Whole;
+        let barrier =
+            !acquire.claim.is_plain_reader() || request.keys.len() > 1 || step != Step::Whole;
         for key in &request.keys {
             let line = self.lines.entry(key.clone()).or_default();
             line.order.insert(place);
             line.barriers.extend(barrier.then_some(place));
-            line.named.extend(acquire.named.then(|| (acquire.claim.lease.clone(), request.id)));
+            line.named.extend(
+                acquire
+                    .named
+                    .then(|| (acquire.claim.lease.clone(), request.id)),
+            );
         }
         self.places += request.keys.len();
         self.deadlines.insert((request.deadline(), request.id));
@@ -46,9 +51,15 @@ impl Queue {
 
     pub fn remove(&mut self, id: RequestId) -> Option<Box<Request>> {
         let request = self.waiters.remove(&id)?;
-        let (place, named) = ((request.place?, id), (request.acquire()?.0.claim.lease.clone(), id));
+        let (place, named) = (
+            (request.place?, id),
+            (request.acquire()?.0.claim.lease.clone(), id),
+        );
         for key in &request.keys {
-            let line = self.lines.get_mut(key).expect("a waiter is in the line of each of its keys");
+            let line = self
+                .lines
+                .get_mut(key)
+                .expect("a waiter is in the line of each of its keys");
             line.order.remove(&place);
             line.barriers.remove(&place);
             line.named.remove(&named);
@@ -83,11 +94,16 @@ impl Queue {
 
     /// The waiters whose deadline is `time` or earlier, the earliest first.
     pub fn due_by(&self, time: Micros) -> impl Iterator<Item = RequestId> {
-        self.deadlines.range(..=(time, RequestId::MAX)).map(|(_, id)| *id)
+        self.deadlines
+            .range(..=(time, RequestId::MAX))
+            .map(|(_, id)| *id)
     }
 
     pub fn next_deadline_after(&self, time: Micros) -> Option<Micros> {
-        self.deadlines.range((time + 1, 0)..).next().map(|(deadline, _)| *deadline)
+        self.deadlines
+            .range((time + 1, 0)..)
+            .next()
+            .map(|(deadline, _)| *deadline)
     }
 }
 
@@ -105,7 +121,9 @@ impl Line {
     }
 
     pub fn naming(&self, lease: &Lease) -> impl Iterator<Item = RequestId> {
-        self.named.range((lease.clone(), 0)..=(lease.clone(), RequestId::MAX)).map(|(_, id)| *id)
+        self.named
+            .range((lease.clone(), 0)..=(lease.clone(), RequestId::MAX))
+            .map(|(_, id)| *id)
     }
 
     pub fn summary(&self) -> LineSummary {

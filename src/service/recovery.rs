@@ -23,7 +23,9 @@ const WATCH_LIFE: Micros = 2 * SECOND;
 impl Engine {
     /// When the grace ends, on the node's clock.
     pub fn grace_end(&self) -> Micros {
-        self.clock.local(self.header.grace_until + MILLISECOND).max(self.connection.settled_at)
+        self.clock
+            .local(self.header.grace_until + MILLISECOND)
+            .max(self.connection.settled_at)
     }
 
     pub fn in_grace(&self) -> bool {
@@ -33,7 +35,11 @@ impl Engine {
     /// Takes in the store's state from a receipt.
     pub fn observe(&mut self, batch: &Batch, header: &Header, sample: StoreClock) {
         let joining = self.header.epoch == 0;
-        let step = if joining { None } else { self.clock.step_to(&sample) };
+        let step = if joining {
+            None
+        } else {
+            self.clock.step_to(&sample)
+        };
         let same_epoch = header.epoch == self.header.epoch;
         let silence = self.now - std::mem::replace(&mut self.connection.last_receipt, self.now);
         self.connection.round_trip = self.now - batch.sent;
@@ -59,14 +65,19 @@ impl Engine {
         }
         if joining {
             self.connection.settled_at = if self.shared { self.now + SETTLING } else { 0 };
-            self.node.health.set_store_id(self.partition, header.store_id);
+            self.node
+                .health
+                .set_store_id(self.partition, header.store_id);
         }
         if header.mute && !self.header.mute {
             tracing::warn!(
                 "Redis carries no notices here, so waiters poll and events stay on their own node"
             );
         }
-        self.header = Header { last_stamp: self.header.last_stamp.max(header.last_stamp), ..header.clone() };
+        self.header = Header {
+            last_stamp: self.header.last_stamp.max(header.last_stamp),
+            ..header.clone()
+        };
 
         let mut gap = !joining && (!same_epoch || (self.shared && silence > WATCH_LIFE));
         if batch.kind == Kind::Rejoin {
@@ -88,7 +99,10 @@ impl Engine {
     fn recall(&mut self, header: &Header, step: Option<i64>) {
         // The store still has every write up to this stamp, on the clock that it was made for.
         let continues = header.previous_epoch == self.header.epoch && step.is_none();
-        let (intact, shift) = (if continues { header.survived } else { 0 }, step.unwrap_or(0));
+        let (intact, shift) = (
+            if continues { header.survived } else { 0 },
+            step.unwrap_or(0),
+        );
         self.slots.lose_after(intact, shift);
         for (key, memory) in self.ledger.recall(shift) {
             self.slots.memories.entry(key).or_default().push(memory);

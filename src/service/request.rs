@@ -94,7 +94,10 @@ pub struct Outage {
 
 impl Outage {
     pub(super) fn reachable(cause: &str) -> Self {
-        Self { cause: cause.into(), unreachable: false }
+        Self {
+            cause: cause.into(),
+            unreachable: false,
+        }
     }
 }
 
@@ -185,12 +188,16 @@ impl Request {
 
 impl Reply {
     pub fn into_grant(self) -> Grant {
-        let Self::Granted(grant) = self else { unreachable!("this request is answered with a grant") };
+        let Self::Granted(grant) = self else {
+            unreachable!("this request is answered with a grant")
+        };
         grant
     }
 
     pub fn into_states(self) -> Vec<KeyState> {
-        let Self::States(states) = self else { unreachable!("an inspect is answered with states") };
+        let Self::States(states) = self else {
+            unreachable!("an inspect is answered with states")
+        };
         states
     }
 }
@@ -198,7 +205,9 @@ impl Reply {
 impl Refusal {
     /// The same refusal, with `ticket` if it is of a kind that carries one.
     pub(super) fn with_ticket(mut self, ticket: Option<Ticket>) -> Self {
-        if let Self::Locked(_, place) | Self::Unavailable(_, place) | Self::ShuttingDown(place) = &mut self {
+        if let Self::Locked(_, place) | Self::Unavailable(_, place) | Self::ShuttingDown(place) =
+            &mut self
+        {
             *place = ticket.or(*place);
         }
         self

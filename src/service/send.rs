@@ -62,7 +62,8 @@ impl Engine {
             let edit = &mut batch.edits[position];
             edit.group = group;
             if self.shared {
-                edit.draft.delegate(self.queue.line(&edit.key).map(|line| line.summary()));
+                edit.draft
+                    .delegate(self.queue.line(&edit.key).map(|line| line.summary()));
             }
             let draft = &edit.draft;
             let write = match draft.changed {
@@ -75,19 +76,35 @@ impl Engine {
                 Some(read) => steps::getset_compare(edit.key.clone(), read, write),
             };
             change.group = group as u32;
-            change.reserve = self.shared && self.slots.get(&edit.key).is_some_and(|slot| slot.losses >= 2);
+            change.reserve = self.shared
+                && self
+                    .slots
+                    .get(&edit.key)
+                    .is_some_and(|slot| slot.losses >= 2);
             commit.changes.push(change);
             commit.grants = commit.grants.max(draft.grants);
             commit.not_after = commit.not_after.min(draft.not_after);
 
-            let record =
-                (draft.changed && edit.concerns_others).then(|| edit.body.as_deref().unwrap_or_default());
-            let events = if batch.publishes_events { &draft.events[..] } else { &[] };
+            let record = (draft.changed && edit.concerns_others)
+                .then(|| edit.body.as_deref().unwrap_or_default());
+            let events = if batch.publishes_events {
+                &draft.events[..]
+            } else {
+                &[]
+            };
             if !self.header.mute && (record.is_some() || !events.is_empty()) {
                 if commit.notes.is_empty() {
                     append(&mut commit.notes, &self.node.id);
                 }
-                append(&mut commit.notes, &Note { group: group as u32, key: &edit.key, record, events });
+                append(
+                    &mut commit.notes,
+                    &Note {
+                        group: group as u32,
+                        key: &edit.key,
+                        record,
+                        events,
+                    },
+                );
             }
         }
         commit
@@ -95,17 +112,22 @@ impl Engine {
 
     /// Notices are hints: the compare, the refresh and the deadlines find whatever they miss.
     pub fn hear(&mut self, notice: &Notice) {
-        let Ok((sender, mut rest)) = postcard::take_from_bytes::<NodeId>(&notice.notes) else { return };
+        let Ok((sender, mut rest)) = postcard::take_from_bytes::<NodeId>(&notice.notes) else {
+            return;
+        };
         self.peers.heard(sender, self.now);
         while let Ok((note, tail)) = postcard::take_from_bytes::<Note<Vec<Event>>>(rest) {
             rest = tail;
-            let Ok(key) = note.key.parse::<Key>() else { return };
+            let Ok(key) = note.key.parse::<Key>() else {
+                return;
+            };
             if notice.lost_groups.contains(&note.group) {
                 continue;
             }
             self.node.events.publish(&key, &note.events, notice.stamp);
-            if let Some(body) =
-                note.record.filter(|_| sender != self.node.id && notice.epoch == self.header.epoch)
+            if let Some(body) = note
+                .record
+                .filter(|_| sender != self.node.id && notice.epoch == self.header.epoch)
             {
                 self.update_guess(&key, notice, body);
             }
@@ -114,12 +136,21 @@ impl Engine {
 
     fn update_guess(&mut self, key: &Key, notice: &Notice, body: &[u8]) {
         self.slots.recollect(key, self.node.id);
-        let Some(slot) = self.slots.get(key) else { return };
-        if slot.known.as_ref().is_some_and(|known| known.stamp >= notice.stamp) {
+        let Some(slot) = self.slots.get(key) else {
+            return;
+        };
+        if slot
+            .known
+            .as_ref()
+            .is_some_and(|known| known.stamp >= notice.stamp)
+        {
             return;
         }
-        let stored =
-            (!body.is_empty()).then(|| Stored { stamp: notice.stamp, at: notice.at, body: body.into() });
+        let stored = (!body.is_empty()).then(|| Stored {
+            stamp: notice.stamp,
+            at: notice.at,
+            body: body.into(),
+        });
         match stored.as_ref().map(Stored::decode).transpose() {
             Ok(record) if !slot.busy => {
                 let record = record.unwrap_or_default();

@@ -64,7 +64,12 @@ impl Slots {
             }
         }
         for slot in self.slots.values_mut() {
-            if slot.lost.is_some() || slot.known.as_ref().is_some_and(|known| known.stamp > intact) {
+            if slot.lost.is_some()
+                || slot
+                    .known
+                    .as_ref()
+                    .is_some_and(|known| known.stamp > intact)
+            {
                 self.lost += usize::from(slot.lost.is_none());
                 *slot.lost.get_or_insert(0) += shift;
             }
@@ -73,14 +78,25 @@ impl Slots {
 
     /// Turns the holders that `node` has in a lost record into memories. It comes before any use of `known`.
     pub fn recollect(&mut self, key: &Key, node: NodeId) {
-        let Some(slot) = (self.lost > 0).then(|| self.slots.get_mut(key)).flatten() else { return };
-        let Some(shift) = slot.lost.take() else { return };
+        let Some(slot) = (self.lost > 0).then(|| self.slots.get_mut(key)).flatten() else {
+            return;
+        };
+        let Some(shift) = slot.lost.take() else {
+            return;
+        };
         self.lost -= 1;
-        let holders =
-            slot.known.take().into_iter().flat_map(|known| known.decode()).flat_map(|record| record.holders);
+        let holders = slot
+            .known
+            .take()
+            .into_iter()
+            .flat_map(|known| known.decode())
+            .flat_map(|record| record.holders);
         for mut holder in holders.filter(|holder| holder.writer == node) {
             holder.shift(shift);
-            self.memories.entry(key.clone()).or_default().push(Memory::Holder(holder));
+            self.memories
+                .entry(key.clone())
+                .or_default()
+                .push(Memory::Holder(holder));
         }
     }
 
@@ -92,9 +108,16 @@ impl Slots {
     /// Asks for a look at every key when there is time: lost leases first, then the other memories.
     pub fn review_all(&mut self) {
         let keys = |lost: bool| {
-            self.slots.iter().filter(move |(_, slot)| slot.lost.is_some() == lost).map(|(key, _)| key)
+            self.slots
+                .iter()
+                .filter(move |(_, slot)| slot.lost.is_some() == lost)
+                .map(|(key, _)| key)
         };
-        self.backlog = keys(true).chain(self.memories.keys()).chain(keys(false)).cloned().collect();
+        self.backlog = keys(true)
+            .chain(self.memories.keys())
+            .chain(keys(false))
+            .cloned()
+            .collect();
     }
 
     pub fn is_busy(&self, key: &Key) -> bool {
@@ -111,7 +134,11 @@ impl Slots {
 
     /// The next key that was marked and has not had its look since.
     pub fn pop_due(&mut self) -> Option<Key> {
-        let wanted = |key: &Key| self.slots.get(key).is_some_and(|slot| slot.due && !slot.busy);
+        let wanted = |key: &Key| {
+            self.slots
+                .get(key)
+                .is_some_and(|slot| slot.due && !slot.busy)
+        };
         std::iter::from_fn(|| self.due.pop_front()).find(wanted)
     }
 
@@ -130,7 +157,9 @@ impl Slots {
 
     /// Keeps the slot until `wake_at`. With none, drops it unless something is still to be done.
     pub fn keep_until(&mut self, key: &Key, wake_at: Option<Micros>) {
-        let Some(slot) = self.slots.get_mut(key) else { return };
+        let Some(slot) = self.slots.get_mut(key) else {
+            return;
+        };
         let (old, new) = (slot.wake_at, wake_at.map_or(0, |wake_at| wake_at.max(1)));
         slot.wake_at = new;
         if new == 0 && !slot.due && !slot.busy {

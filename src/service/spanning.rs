@@ -30,12 +30,17 @@ impl Service {
         let service = self.clone();
         tokio::spawn(async move {
             let arrived = service.node.now();
-            let outcome = service.gather(&parts, &acquire, arrived, reply.closed()).await;
+            let outcome = service
+                .gather(&parts, &acquire, arrived, reply.closed())
+                .await;
             let Some(outcome) = outcome else { return };
             let may_hold = matches!(outcome, Err(Refusal::Unavailable(..)));
             if (matches!(reply.send(outcome), Err(Ok(_))) || may_hold) && !acquire.named {
                 service
-                    .each(&parts, || Op::Release { lease: acquire.claim.lease.clone(), lift: true })
+                    .each(&parts, || Op::Release {
+                        lease: acquire.claim.lease.clone(),
+                        lift: true,
+                    })
                     .await
                     .ok();
             }
@@ -53,11 +58,25 @@ impl Service {
     ) -> Option<Result<Grant, Refusal>> {
         let mut left = std::pin::pin!(left);
         let ask = |id: RequestId, step, wait, ticket| -> Vec<Call> {
-            let op = || Op::Acquire(Acquire { wait, ticket, ..acquire.clone() }, step);
-            parts.iter().map(|(partition, keys)| self.call_as(id, *partition, keys.clone(), op())).collect()
+            let op = || {
+                Op::Acquire(
+                    Acquire {
+                        wait,
+                        ticket,
+                        ..acquire.clone()
+                    },
+                    step,
+                )
+            };
+            parts
+                .iter()
+                .map(|(partition, keys)| self.call_as(id, *partition, keys.clone(), op()))
+                .collect()
         };
-        let mut found =
-            survey(parts, join_all(ask(self.node.next_id(), Step::Survey, 0, acquire.ticket)).await);
+        let mut found = survey(
+            parts,
+            join_all(ask(self.node.next_id(), Step::Survey, 0, acquire.ticket)).await,
+        );
         let ticket = found.ticket;
         let repeat = loop {
             // Reserving goes by the lower id, and so just ahead of the set's own standby.
@@ -73,11 +92,16 @@ impl Service {
                 };
             }
             if found.obstacle.is_none() && !found.repeat {
-                found = survey(parts, join_all(ask(reserve_id, Step::Reserve, 0, ticket)).await);
+                found = survey(
+                    parts,
+                    join_all(ask(reserve_id, Step::Reserve, 0, ticket)).await,
+                );
                 if found.obstacle.is_some() {
                     // What this misses runs out by itself.
                     let undo = self.each(parts, || Op::Undo(acquire.claim.lease.clone()));
-                    tokio::time::timeout(Duration::from_millis(200), undo).await.ok();
+                    tokio::time::timeout(Duration::from_millis(200), undo)
+                        .await
+                        .ok();
                 }
             }
             drop(standbys);
@@ -88,14 +112,23 @@ impl Service {
             }
         };
         let waited = self.node.now() - arrived;
-        Some(match self.each(parts, || Op::Confirm(acquire.claim.clone())).await {
-            Ok(replies) => Ok(Grant { waited, repeat, ..combine(replies) }),
-            Err(Refusal::NotHeld(_)) => Err(Refusal::Unavailable(
-                Outage::reachable("part of the set ended before it was confirmed"),
-                ticket,
-            )),
-            Err(refusal) => Err(refusal.with_ticket(ticket)),
-        })
+        Some(
+            match self
+                .each(parts, || Op::Confirm(acquire.claim.clone()))
+                .await
+            {
+                Ok(replies) => Ok(Grant {
+                    waited,
+                    repeat,
+                    ..combine(replies)
+                }),
+                Err(Refusal::NotHeld(_)) => Err(Refusal::Unavailable(
+                    Outage::reachable("part of the set ended before it was confirmed"),
+                    ticket,
+                )),
+                Err(refusal) => Err(refusal.with_ticket(ticket)),
+            },
+        )
     }
 
     /// Renews no part unless the lease was just seen to hold them all.
@@ -107,17 +140,29 @@ impl Service {
     ) -> Result<Grant, Refusal> {
         for reply in self.each(parts, || Op::Inspect).await? {
             for state in reply.into_states() {
-                if !state.holders.iter().any(|holder| holder.lease == lease && !holder.ended) {
+                if !state
+                    .holders
+                    .iter()
+                    .any(|holder| holder.lease == lease && !holder.ended)
+                {
                     return Err(Refusal::NotHeld(state.key));
                 }
             }
         }
-        Ok(combine(self.each(parts, || Op::Renew(lease.clone(), ttl)).await?))
+        Ok(combine(
+            self.each(parts, || Op::Renew(lease.clone(), ttl)).await?,
+        ))
     }
 
     /// Sends an operation to every part. An unknown outcome outranks any other refusal.
-    pub(super) async fn each(&self, parts: &[Part], op: impl Fn() -> Op) -> Result<Vec<Reply>, Refusal> {
-        let calls = parts.iter().map(|(partition, keys)| self.call(*partition, keys.clone(), op()));
+    pub(super) async fn each(
+        &self,
+        parts: &[Part],
+        op: impl Fn() -> Op,
+    ) -> Result<Vec<Reply>, Refusal> {
+        let calls = parts
+            .iter()
+            .map(|(partition, keys)| self.call(*partition, keys.clone(), op()));
         let mut answers = join_all(calls.collect::<Vec<_>>()).await;
         answers.sort_by_key(|answer| !matches!(answer, Err(Refusal::Unavailable(..))));
         answers.into_iter().collect()
@@ -137,7 +182,11 @@ fn survey(parts: &[Part], answers: Vec<Answer>) -> Survey {
     let (mut own, mut foreign, mut ticket, mut obstacle) = (None, false, None, None);
     for ((_, keys), answer) in parts.iter().zip(answers) {
         match answer {
-            Ok(Reply::Ready { ticket: place, repeat, fresh }) => {
+            Ok(Reply::Ready {
+                ticket: place,
+                repeat,
+                fresh,
+            }) => {
                 own = own.or(repeat.then(|| keys[0].clone()));
                 foreign |= fresh;
                 ticket = ticket.max(Some(place));
@@ -153,14 +202,22 @@ fn survey(parts: &[Part], answers: Vec<Answer>) -> Survey {
     if let Some(key) = own.clone().filter(|_| foreign) {
         obstacle = Some(Refusal::LeaseMismatch(key));
     }
-    Survey { obstacle, repeat: own.is_some(), ticket }
+    Survey {
+        obstacle,
+        repeat: own.is_some(),
+        ticket,
+    }
 }
 
 fn combine(replies: Vec<Reply>) -> Grant {
     let grants = replies.into_iter().map(Reply::into_grant);
     let whole = grants.reduce(|mut whole, part| {
         whole.holders.extend(part.holders);
-        Grant { left: whole.left.min(part.left), waited: whole.waited.min(part.waited), ..whole }
+        Grant {
+            left: whole.left.min(part.left),
+            waited: whole.waited.min(part.waited),
+            ..whole
+        }
     });
     whole.expect("a set has parts")
 }

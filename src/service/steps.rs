@@ -14,7 +14,13 @@ use crate::{
 ///
 /// The lease and its expiry are in the one value, so no crash can leave a lock without an end.
 pub fn setnx(key: Key, write: Write) -> Change {
-    Change { key, expected: None, write, group: 0, reserve: false }
+    Change {
+        key,
+        expected: None,
+        write,
+        group: 0,
+        reserve: false,
+    }
 }
 
 /// Drops the holders whose term is over.
@@ -29,7 +35,10 @@ pub fn stale_check(draft: &mut Draft) {
 ///
 /// Unlike a GETSET, a loser writes nothing: it gets the current record back, and decides again.
 pub fn getset_compare(key: Key, read: &Stored, write: Write) -> Change {
-    Change { expected: Some(read.stamp), ..setnx(key, write) }
+    Change {
+        expected: Some(read.stamp),
+        ..setnx(key, write)
+    }
 }
 
 /// Removes the holder with this `lease` if it is still within its term, and says whether it was.

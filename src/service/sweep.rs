@@ -22,7 +22,10 @@ pub struct Sweep {
 }
 
 impl Engine {
-    pub fn next_scan<'a>(&mut self, store: &'a dyn Store) -> Option<BoxFuture<'a, Result<Page, StoreError>>> {
+    pub fn next_scan<'a>(
+        &mut self,
+        store: &'a dyn Store,
+    ) -> Option<BoxFuture<'a, Result<Page, StoreError>>> {
         let idle = self.connection.trusted && !self.in_grace() && self.slots.backlog.is_empty();
         (idle && !self.sweep.scanning && self.sweep.next_at <= self.now).then(|| {
             self.sweep.scanning = true;
@@ -36,8 +39,14 @@ impl Engine {
             if self.slots.get(&key).is_some() {
                 continue;
             }
-            let Ok(record) = stored.decode() else { continue };
-            let mut draft = Draft::new(record, self.node.id, self.store_now().saturating_sub(COURTESY));
+            let Ok(record) = stored.decode() else {
+                continue;
+            };
+            let mut draft = Draft::new(
+                record,
+                self.node.id,
+                self.store_now().saturating_sub(COURTESY),
+            );
             draft.drop_stale();
             draft.adopt(|writer| self.peers.is_gone(writer, self.now));
             if draft.changed || draft.record.written_by(self.node.id).next().is_some() {

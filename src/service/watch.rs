@@ -58,7 +58,8 @@ impl Watch {
         while self.pending.is_empty() {
             let mut arrived = Vec::new();
             let receive = self.mailbox.updates.recv_many(&mut arrived, 256);
-            if self.synced.is_none() || (self.service.shared && matches!(self.topic, Topic::Key(_))) {
+            if self.synced.is_none() || (self.service.shared && matches!(self.topic, Topic::Key(_)))
+            {
                 match timeout_at(self.look_at, receive).await {
                     Ok(0) => return None,
                     Ok(_) => {}
@@ -82,7 +83,8 @@ impl Watch {
 
     fn take(&mut self, update: Update) {
         match (&update, &self.topic) {
-            (Update::Lock(event), Topic::Key(_)) if self.synced.is_none_or(|state| event.stamp <= state) => {}
+            (Update::Lock(event), Topic::Key(_))
+                if self.synced.is_none_or(|state| event.stamp <= state) => {}
             (Update::Lagged, _) if matches!(self.pending.last(), Some(Update::Lagged)) => {}
             (Update::Lagged, _) => {
                 self.pending.push(update);

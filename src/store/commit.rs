@@ -96,7 +96,9 @@ pub struct Commit {
 impl Commit {
     /// Whether any change is more than a compare.
     pub fn writes(&self) -> bool {
-        self.changes.iter().any(|change| !matches!(change.write, Write::Nothing))
+        self.changes
+            .iter()
+            .any(|change| !matches!(change.write, Write::Nothing))
     }
 }
 

@@ -14,16 +14,27 @@ impl MemoryStore {
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.0.lock().expect("nothing panics while it holds the table")
+        self.0
+            .lock()
+            .expect("nothing panics while it holds the table")
     }
 }
 
 impl Store for MemoryStore {
     fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>> {
-        Box::pin(ready(Ok(self.table().apply(&commit, wall_clock(), |_, _| {}))))
+        Box::pin(ready(Ok(self.table().apply(
+            &commit,
+            wall_clock(),
+            |_, _| {},
+        ))))
     }
 
-    fn scan(&self, prefix: String, cursor: String, limit: usize) -> BoxFuture<'_, Result<Page, StoreError>> {
+    fn scan(
+        &self,
+        prefix: String,
+        cursor: String,
+        limit: usize,
+    ) -> BoxFuture<'_, Result<Page, StoreError>> {
         Box::pin(ready(Ok(self.table().scan(&prefix, &cursor, limit))))
     }
 }

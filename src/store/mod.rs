@@ -29,7 +29,12 @@ pub trait Store: Send + Sync + 'static {
     /// Up to `limit` records whose key starts with `prefix`, from `cursor` on (at first, empty).
     ///
     /// A record that is there throughout a scan is returned at least once.
-    fn scan(&self, prefix: String, cursor: String, limit: usize) -> BoxFuture<'_, Result<Page, StoreError>>;
+    fn scan(
+        &self,
+        prefix: String,
+        cursor: String,
+        limit: usize,
+    ) -> BoxFuture<'_, Result<Page, StoreError>>;
 }
 
 /// A store, as the service gets it.
@@ -62,7 +67,9 @@ pub enum StoreError {
     #[error("{0}")]
     Unusable(String),
     /// Nothing happened, as there is no room for new grants.
-    #[error("the store is out of memory, so it takes no new locks; free some, or raise `maxmemory`")]
+    #[error(
+        "the store is out of memory, so it takes no new locks; free some, or raise `maxmemory`"
+    )]
     Full,
     /// The cursor did not come from this store.
     #[error("the cursor is not one that this service gave out")]
@@ -97,9 +104,11 @@ impl FromStr for Location {
                 },
             },
             scheme if scheme.starts_with("redis") => text.parse().map(Self::Redis),
-            _ => Err("a store is `file:DIR`, `memory`, `redis://HOST:PORT`, `rediss://HOST:PORT`, \
+            _ => Err(
+                "a store is `file:DIR`, `memory`, `redis://HOST:PORT`, `rediss://HOST:PORT`, \
                       `redis+cluster://HOST:PORT,…` or `redis+sentinel://HOST:PORT,…/NAME`"
-                .into()),
+                    .into(),
+            ),
         }
     }
 }
@@ -118,7 +127,12 @@ impl std::fmt::Display for Location {
 impl Location {
     /// Opens the store's partitions. A Redis that is merely down is not an error.
     pub async fn open(&self, redis: &RedisOptions) -> Result<Vec<Partition>, String> {
-        let embedded = |store| Ok(vec![Partition { store, notices: None }]);
+        let embedded = |store| {
+            Ok(vec![Partition {
+                store,
+                notices: None,
+            }])
+        };
         match self {
             Self::Memory => embedded(Arc::new(memory::MemoryStore::new())),
             Self::File(folder) => embedded(Arc::new(file::FileStore::open(folder)?)),
@@ -129,7 +143,9 @@ impl Location {
 
 fn default_folder() -> Result<PathBuf, String> {
     let state = dirs::state_dir().or_else(dirs::data_local_dir);
-    Ok(state.ok_or("this user has no home folder; name a folder with `--store file:DIR`")?.join("latchd"))
+    Ok(state
+        .ok_or("this user has no home folder; name a folder with `--store file:DIR`")?
+        .join("latchd"))
 }
 
 /// A random id for a store or an epoch: never 0, and small enough for Lua to keep exact.

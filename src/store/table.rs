@@ -17,7 +17,15 @@ pub struct Table {
 impl Table {
     /// An empty table.
     pub fn new(store_id: u64, epoch: u64) -> Self {
-        Self { header: Header { store_id, epoch, ..Header::default() }, records: BTreeMap::new(), bytes: 0 }
+        Self {
+            header: Header {
+                store_id,
+                epoch,
+                ..Header::default()
+            },
+            records: BTreeMap::new(),
+            bytes: 0,
+        }
     }
 
     /// Runs a commit at the time `now`, and shows each write that it makes to `written`.
@@ -35,7 +43,10 @@ impl Table {
         header.now = now;
         header.last_stamp = header.last_stamp.max(commit.seen);
         if commit.epoch != header.epoch || !(commit.not_before..commit.not_after).contains(&now) {
-            return Receipt { header: header.clone(), ..Receipt::default() };
+            return Receipt {
+                header: header.clone(),
+                ..Receipt::default()
+            };
         }
 
         let mut lost = Vec::new();
@@ -45,22 +56,36 @@ impl Table {
                 lost.push((index, current.cloned()));
             }
         }
-        let mut lost_groups: Vec<u32> = lost.iter().map(|(index, _)| commit.changes[*index].group).collect();
+        let mut lost_groups: Vec<u32> = lost
+            .iter()
+            .map(|(index, _)| commit.changes[*index].group)
+            .collect();
         lost_groups.sort_unstable();
 
         let stamp = now.max(self.header.last_stamp + 1);
-        for change in commit.changes.iter().filter(|change| lost_groups.binary_search(&change.group).is_err())
+        for change in commit
+            .changes
+            .iter()
+            .filter(|change| lost_groups.binary_search(&change.group).is_err())
         {
             let stored = match &change.write {
                 Write::Nothing => continue,
-                Write::Put(body) => Some(Stored { stamp, at: now, body: body.clone() }),
+                Write::Put(body) => Some(Stored {
+                    stamp,
+                    at: now,
+                    body: body.clone(),
+                }),
                 Write::Delete => None,
             };
             written(&change.key, stored.as_ref());
             self.set(change.key.clone(), stored);
             self.header.last_stamp = stamp + Stamp::from(commit.grants.saturating_sub(1));
         }
-        Receipt { header: self.header.clone(), stamp: Some(stamp), lost }
+        Receipt {
+            header: self.header.clone(),
+            stamp: Some(stamp),
+            lost,
+        }
     }
 
     /// Replaces or removes a record with no compare.
@@ -82,12 +107,22 @@ impl Table {
 
     /// Up to `limit` records under `prefix`, in order. The cursor is the last key returned.
     pub fn scan(&self, prefix: &str, cursor: &str, limit: usize) -> Page {
-        let start = if cursor < prefix { Bound::Included(prefix) } else { Bound::Excluded(cursor) };
+        let start = if cursor < prefix {
+            Bound::Included(prefix)
+        } else {
+            Bound::Excluded(cursor)
+        };
         let range = self.records.range::<str, _>((start, Bound::Unbounded));
         let mut found = range.take_while(|(key, _)| key.starts_with(prefix));
-        let records: Vec<_> =
-            found.by_ref().take(limit).map(|(key, stored)| (key.clone(), stored.clone())).collect();
-        let cursor = found.next().and(records.last()).map(|(key, _)| key.to_string());
+        let records: Vec<_> = found
+            .by_ref()
+            .take(limit)
+            .map(|(key, stored)| (key.clone(), stored.clone()))
+            .collect();
+        let cursor = found
+            .next()
+            .and(records.last())
+            .map(|(key, _)| key.to_string());
         Page { records, cursor }
     }
 }

@@ -44,9 +44,12 @@ async fn single_redis() {
     use Fault::*;
     let redis = Redis::start().await;
     let proxies = join_all([(); 3].map(|()| Proxy::to(redis.port))).await;
-    let nodes =
-        join_all(proxies.iter().map(async |proxy| Node::start(&["--store", &proxy.url("redis")]).await))
-            .await;
+    let nodes = join_all(
+        proxies
+            .iter()
+            .map(async |proxy| Node::start(&["--store", &proxy.url("redis")]).await),
+    )
+    .await;
     let faults = [
         FailOver,
         CutLink,
@@ -59,7 +62,13 @@ async fn single_redis() {
         PausePrimary,
         RestartNodesInTurn,
     ];
-    endure("single", Deployment::Single(redis.into(), proxies), nodes, &faults).await;
+    endure(
+        "single",
+        Deployment::Single(redis.into(), proxies),
+        nodes,
+        &faults,
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -67,8 +76,21 @@ async fn sentinel() {
     use Fault::*;
     let sentinels = Sentinels::start().await;
     let nodes = nodes::<3>(&sentinels.url()).await;
-    let faults = [FailOver, KillPrimary, RestartNodesInTurn, PausePrimary, Flush, KillNode];
-    endure("sentinel", Deployment::Sentinel(sentinels), nodes.into(), &faults).await;
+    let faults = [
+        FailOver,
+        KillPrimary,
+        RestartNodesInTurn,
+        PausePrimary,
+        Flush,
+        KillNode,
+    ];
+    endure(
+        "sentinel",
+        Deployment::Sentinel(sentinels),
+        nodes.into(),
+        &faults,
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -76,12 +98,26 @@ async fn cluster() {
     use Fault::*;
     let cluster = Cluster::start().await;
     let nodes = nodes::<3>(&cluster.url()).await;
-    let faults = [KillPrimary, MoveSlot, FailOver, Flush, PausePrimary, KillNode];
-    endure("cluster", Deployment::Cluster(cluster), nodes.into(), &faults).await;
+    let faults = [
+        KillPrimary,
+        MoveSlot,
+        FailOver,
+        Flush,
+        PausePrimary,
+        KillNode,
+    ];
+    endure(
+        "cluster",
+        Deployment::Cluster(cluster),
+        nodes.into(),
+        &faults,
+    )
+    .await;
 }
 
 async fn endure(name: &str, mut deployment: Deployment, mut nodes: Vec<Node>, kinds: &[Fault]) {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (count, seed) = (setting("FAULTS", 4), setting("SEED", 0));
     let mut rng = Rng::with_seed(seed as u64);
     let urls = nodes.iter().map(|node| node.url.clone()).collect();
@@ -94,7 +130,10 @@ async fn endure(name: &str, mut deployment: Deployment, mut nodes: Vec<Node>, ki
 
     let paces = [[8; 20].as_slice(), &[1500; 6]].concat();
     let workers = join_all(
-        paces.iter().map(|pace| clients.work(rng.fork(), Duration::from_millis(*pace))).collect::<Vec<_>>(),
+        paces
+            .iter()
+            .map(|pace| clients.work(rng.fork(), Duration::from_millis(*pace)))
+            .collect::<Vec<_>>(),
     );
     let lines = clients.form_lines(rng.fork());
     let faults = async {
@@ -126,12 +165,18 @@ async fn endure(name: &str, mut deployment: Deployment, mut nodes: Vec<Node>, ki
         found.longest_pause,
     );
     assert!(found.faults().is_empty(), "{}", found.faults()[0]);
-    assert!(history.tenures.len() > 100 && history.unknown > 0, "the faults met no traffic");
+    assert!(
+        history.tenures.len() > 100 && history.unknown > 0,
+        "the faults met no traffic"
+    );
 }
 
 impl Deployment {
     async fn inject(&mut self, fault: Fault, nodes: &mut [Node], rng: &mut Rng) {
-        let (node, length) = (rng.usize(..nodes.len()), Duration::from_millis(rng.u64(300..3500)));
+        let (node, length) = (
+            rng.usize(..nodes.len()),
+            Duration::from_millis(rng.u64(300..3500)),
+        );
         match (fault, &mut *self) {
             (Fault::KillNode, _) => nodes[node].restart().await,
             (Fault::RestartNodesInTurn, _) => {
@@ -142,9 +187,15 @@ impl Deployment {
                     node.ready().await;
                 }
             }
-            (Fault::PauseNode, _) => pause(&nodes[node].process, length.min(Duration::from_secs(1))).await,
+            (Fault::PauseNode, _) => {
+                pause(&nodes[node].process, length.min(Duration::from_secs(1))).await
+            }
             (Fault::CutLink | Fault::HoldLink, Self::Single(_, proxies)) => {
-                proxies[node].set(if matches!(fault, Fault::CutLink) { Traffic::Cut } else { Traffic::Held });
+                proxies[node].set(if matches!(fault, Fault::CutLink) {
+                    Traffic::Cut
+                } else {
+                    Traffic::Held
+                });
                 sleep(length).await;
                 proxies[node].set(Traffic::Flowing);
             }
@@ -173,15 +224,26 @@ impl Deployment {
             (Fault::FailOver, Self::Sentinel(sentinels)) => sentinels.fail_over().await,
             (Fault::FailOver, Self::Cluster(cluster)) => {
                 let replica = &cluster.servers[rng.choice(cluster.positions(false).await).unwrap()];
-                until(async || replica.try_run::<()>("CLUSTER FAILOVER FORCE").await.is_err()).await;
+                until(async || {
+                    replica
+                        .try_run::<()>("CLUSTER FAILOVER FORCE")
+                        .await
+                        .is_err()
+                })
+                .await;
             }
             (Fault::MoveSlot, Self::Cluster(cluster)) => {
                 let mut primaries = Vec::new();
                 for position in cluster.positions(true).await {
-                    primaries.push((cluster.servers[position].run::<usize>("DBSIZE").await, position));
+                    primaries.push((
+                        cluster.servers[position].run::<usize>("DBSIZE").await,
+                        position,
+                    ));
                 }
                 primaries.sort();
-                cluster.move_a_slot(primaries[2].1, primaries[0].1, sleep(length)).await;
+                cluster
+                    .move_a_slot(primaries[2].1, primaries[0].1, sleep(length))
+                    .await;
             }
             _ => unreachable!("{fault:?} does not suit this deployment"),
         }
@@ -236,18 +298,36 @@ impl System for Http {
         let span = |duration: Duration| format!("{}ms", duration.as_millis());
         let (method, keys, mut body) = match call {
             Call::Acquire(ask, ticket) => {
-                let Ask { id, shared, limit, ttl, wait, min_hold, .. } = *ask;
+                let Ask {
+                    id,
+                    shared,
+                    limit,
+                    ttl,
+                    wait,
+                    min_hold,
+                    ..
+                } = *ask;
                 let body = json!({
                     "lease": ask.lease(), "owner": id.to_string(), "mode": shared.then_some("shared"), "limit": limit,
                     "ttl": span(ttl), "wait": span(wait), "min_hold": span(min_hold), "ticket": ticket,
                 });
                 (Method::POST, ask.keys.clone(), body)
             }
-            Call::Renew(ask) => (Method::PATCH, ask.keys.clone(), json!({"lease": ask.lease()})),
-            Call::Release(ask) => (Method::DELETE, ask.keys.clone(), json!({"lease": ask.lease()})),
-            Call::Force(ask, fence) => {
-                (Method::DELETE, ask.keys.clone(), json!({"force": true, "fence": fence}))
-            }
+            Call::Renew(ask) => (
+                Method::PATCH,
+                ask.keys.clone(),
+                json!({"lease": ask.lease()}),
+            ),
+            Call::Release(ask) => (
+                Method::DELETE,
+                ask.keys.clone(),
+                json!({"lease": ask.lease()}),
+            ),
+            Call::Force(ask, fence) => (
+                Method::DELETE,
+                ask.keys.clone(),
+                json!({"force": true, "fence": fence}),
+            ),
             Call::Inspect(key) => (Method::GET, vec![key.into()], json!({})),
         };
         let mut url = format!("{}/locks", self.urls[node]);
@@ -255,21 +335,29 @@ impl System for Http {
             [key] => url = format!("{url}/{key}"),
             _ => body["keys"] = json!(keys),
         }
-        let Ok(reply) = Reply::try_to(self.client.request(method.clone(), url).json(&body)).await else {
+        let Ok(reply) = Reply::try_to(self.client.request(method.clone(), url).json(&body)).await
+        else {
             return Answer::Unknown(None);
         };
         match reply.status {
             200 if method == Method::GET => {
                 let id = |holder: &Value| holder["owner"].as_str().unwrap().parse().unwrap();
                 Answer::State(
-                    reply.body["holders"].as_array().unwrap().iter().map(id).collect(),
+                    reply.body["holders"]
+                        .as_array()
+                        .unwrap()
+                        .iter()
+                        .map(id)
+                        .collect(),
                     reply.number("waiting"),
                 )
             }
             200 | 201 => {
-                let fences = keys
-                    .iter()
-                    .map(|key| reply.body["fences"][key].as_u64().unwrap_or_else(|| reply.fence()));
+                let fences = keys.iter().map(|key| {
+                    reply.body["fences"][key]
+                        .as_u64()
+                        .unwrap_or_else(|| reply.fence())
+                });
                 Answer::Granted(
                     fences.collect(),
                     Duration::from_millis(reply.number("waited_ms") + reply.number("ttl_ms")),
@@ -277,7 +365,11 @@ impl System for Http {
             }
             204 => Answer::Done,
             409 | 410 => Answer::Refused,
-            503 => Answer::Unknown(reply.body["ticket"].as_str().map(|ticket| ticket.parse().unwrap())),
+            503 => Answer::Unknown(
+                reply.body["ticket"]
+                    .as_str()
+                    .map(|ticket| ticket.parse().unwrap()),
+            ),
             _ => panic!("{reply:?}"),
         }
     }

@@ -19,15 +19,24 @@ async fn a_job_locks_in_one_step_and_frees_in_another() {
     assert_eq!(lease.len(), 37);
     let owner = node.get("a").await.body["holders"][0]["owner"].to_string();
     assert!(owner.contains('@') && owner.contains(':'));
-    cli("acquire a --ttl 1 -n").await.fails(75, owner.trim_matches('"'));
+    cli("acquire a --ttl 1 -n")
+        .await
+        .fails(75, owner.trim_matches('"'));
 
-    let renewed: Value =
-        serde_json::from_str(&cli(&format!("renew a b/../c --lease {lease} --ttl 1h --json")).await.ok())
-            .unwrap();
+    let renewed: Value = serde_json::from_str(
+        &cli(&format!("renew a b/../c --lease {lease} --ttl 1h --json"))
+            .await
+            .ok(),
+    )
+    .unwrap();
     assert!(renewed["ttl_ms"] == 3_600_000 && renewed["fences"]["b/../c"].is_u64());
     assert_eq!(cli(&format!("release a --lease {lease}")).await.ok(), "");
-    cli(&format!("release a --lease {lease}")).await.fails(76, "does not hold");
-    cli(&format!("renew a --lease {lease}")).await.fails(76, "does not hold");
+    cli(&format!("release a --lease {lease}"))
+        .await
+        .fails(76, "does not hold");
+    cli(&format!("renew a --lease {lease}"))
+        .await
+        .fails(76, "does not hold");
     assert!(
         cli(&format!("release a --lease {lease} --if-held --json"))
             .await
@@ -45,20 +54,43 @@ async fn tables_show_text_as_text_and_json_is_whole() {
     let watch = Process::spawn(&mut node.cli(&["watch", "jobs/1"]));
     watch.says("free").await;
     let grant = node.take("jobs/1?owner=a%1B[31m%0Ab").await;
-    watch.says(&format!(r"acquired    jobs/1  {}  a\u{{1b}}[31m\nb", grant.fence())).await;
-    let table = run(&mut node.cli(&["status", "jobs/1", "other"])).await.ok();
-    let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
-    assert_eq!(rows[0], ["KEY", "MODE", "FENCE", "AGE", "LEFT", "WAITING", "OWNER"]);
-    assert_eq!((rows[1][1], rows[1][6], rows[2][1]), ("exclusive", r"a\u{1b}[31m\nb", "free"));
+    watch
+        .says(&format!(
+            r"acquired    jobs/1  {}  a\u{{1b}}[31m\nb",
+            grant.fence()
+        ))
+        .await;
+    let table = run(&mut node.cli(&["status", "jobs/1", "other"]))
+        .await
+        .ok();
+    let rows: Vec<Vec<_>> = table
+        .lines()
+        .map(|row| row.split_whitespace().collect())
+        .collect();
+    assert_eq!(
+        rows[0],
+        ["KEY", "MODE", "FENCE", "AGE", "LEFT", "WAITING", "OWNER"]
+    );
+    assert_eq!(
+        (rows[1][1], rows[1][6], rows[2][1]),
+        ("exclusive", r"a\u{1b}[31m\nb", "free")
+    );
 
     for batch in ["x", "y"] {
         let keys: Vec<_> = (0..700).map(|n| format!("many/{batch}{n}")).collect();
-        run(node.cli(&["acquire", "--ttl", "60"]).args(keys)).await.ok();
+        run(node.cli(&["acquire", "--ttl", "60"]).args(keys))
+            .await
+            .ok();
     }
     let listed: Value =
         serde_json::from_str(&run(&mut node.cli(&["list", "many/", "--json"])).await.ok()).unwrap();
     assert_eq!(listed["locks"].as_array().unwrap().len(), 1400);
-    assert!(run(&mut latchd(&["completions", "bash"])).await.ok().contains("--min-hold"));
+    assert!(
+        run(&mut latchd(&["completions", "bash"]))
+            .await
+            .ok()
+            .contains("--min-hold")
+    );
 }
 
 #[tokio::test]
@@ -73,7 +105,11 @@ async fn a_closed_pipe_is_no_panic_and_leaves_no_lock() {
         ("acquire k --ttl 1h", 1),
     ] {
         let closed = std::io::pipe().unwrap().1;
-        let output = node.cli(&line.split(' ').collect::<Vec<_>>()).stdout(closed).output().unwrap();
+        let output = node
+            .cli(&line.split(' ').collect::<Vec<_>>())
+            .stdout(closed)
+            .output()
+            .unwrap();
         assert_eq!(output.status.code(), Some(status), "{line}: {output:?}");
     }
     assert!(!node.is_locked("k").await);
@@ -84,22 +120,36 @@ async fn a_guard_renews_reports_its_loss_and_releases_when_dropped() {
     let node = Node::memory().await;
     let link = Proxy::to(node.port).await;
     let client = Client::new(&link.url("http")).unwrap();
-    let options = Options { ttl: Some(Duration::from_secs(2)), ..Options::default() };
+    let options = Options {
+        ttl: Some(Duration::from_secs(2)),
+        ..Options::default()
+    };
     let guard = client.lock(["k"], options.clone()).await.unwrap();
     node.post("k?wait=3s").await.is(409);
     assert_eq!(guard.loss(), None);
     drop(guard);
-    until(async || node.metric(r#"requests_total{operation="release",outcome="ok"}"#).await == 1.0).await;
+    until(async || {
+        node.metric(r#"requests_total{operation="release",outcome="ok"}"#)
+            .await
+            == 1.0
+    })
+    .await;
 
     let guard = client.lock(["k"], options.clone()).await.unwrap();
     node.delete("k?force=true").await.is(204);
     assert_eq!(guard.lost().await, Loss::Ended);
-    assert_eq!(guard.release().await.unwrap_err().code(), Some(Code::NotHeld));
+    assert_eq!(
+        guard.release().await.unwrap_err().code(),
+        Some(Code::NotHeld)
+    );
 
     let guard = client.lock(["k"], options).await.unwrap();
     link.set(Traffic::Held);
     assert_eq!(guard.lost().await, Loss::Unrenewed);
-    assert!(node.is_locked("k").await, "the owner hears of it while there is time to stop");
+    assert!(
+        node.is_locked("k").await,
+        "the owner hears of it while there is time to stop"
+    );
 }
 
 #[tokio::test]
@@ -107,9 +157,17 @@ async fn a_guard_dropped_as_its_program_ends_is_released() {
     let node = Node::memory().await;
     let url = node.url.clone();
     let program = std::thread::spawn(move || {
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let _guard = Client::new(&url).unwrap().lock(["k"], Options::default()).await.unwrap();
-        });
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(async {
+                let _guard = Client::new(&url)
+                    .unwrap()
+                    .lock(["k"], Options::default())
+                    .await
+                    .unwrap();
+            });
     });
     program.join().unwrap();
     assert!(!node.is_locked("k").await && node.metric("grants_total").await == 1.0);
@@ -120,13 +178,32 @@ async fn lost_replies_and_dead_nodes_are_retried_on_the_next() {
     let mut node = Node::memory().await;
     let lossy = Proxy::to(node.port).await;
     lossy.set(Traffic::RepliesLost);
-    let client =
-        || Client::new(&format!("127.0.0.1:{},{},{}", free_port(), lossy.url("http"), node.url)).unwrap();
-    let held = client().acquire(["k"], Options::default(), |_, _| {}).await.unwrap();
-    client().release(&held.keys, &held.term.lease, false).await.unwrap();
+    let client = || {
+        Client::new(&format!(
+            "127.0.0.1:{},{},{}",
+            free_port(),
+            lossy.url("http"),
+            node.url
+        ))
+        .unwrap()
+    };
+    let held = client()
+        .acquire(["k"], Options::default(), |_, _| {})
+        .await
+        .unwrap();
+    client()
+        .release(&held.keys, &held.term.lease, false)
+        .await
+        .unwrap();
     assert!(!node.is_locked("k").await && node.metric("grants_total").await == 1.0);
 
-    let mut events = client().watch(EventParams { key: "k".parse().ok(), prefix: None }).await.unwrap();
+    let mut events = client()
+        .watch(EventParams {
+            key: "k".parse().ok(),
+            prefix: None,
+        })
+        .await
+        .unwrap();
     assert_eq!(events.next().await.unwrap().name, "state");
     node.restart().await;
     assert_eq!(events.next().await.unwrap().name, "lagged");
@@ -140,7 +217,9 @@ async fn a_full_queue_is_waited_out() {
     let mut waiter = Process::spawn(&mut node.cli(&["run", "k", "--", "true"]));
     // More tries than the client gives to a service that fails.
     until(async || {
-        node.metric(r#"requests_total{operation="acquire",outcome="limit_reached"}"#).await > 35.0
+        node.metric(r#"requests_total{operation="acquire",outcome="limit_reached"}"#)
+            .await
+            > 35.0
     })
     .await;
     node.release(&holder).await.is(204);

@@ -21,30 +21,49 @@ fn store(folder: &Path) -> String {
 }
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    paths
+        .map(|path| (path.clone(), fs::read(path).unwrap()))
+        .collect()
 }
 
 fn serve(folder: &Path) -> Command {
-    latchd(&["serve", "--listen", "127.0.0.1:0", "--store", &store(folder)])
+    latchd(&[
+        "serve",
+        "--listen",
+        "127.0.0.1:0",
+        "--store",
+        &store(folder),
+    ])
 }
 
 #[tokio::test]
 async fn what_was_acknowledged_survives_kill_9() {
     let folder = TempDir::new().unwrap();
     let [mut node] = nodes(&store(folder.path())).await;
-    let (held, released, store_id) =
-        (RefCell::new(Vec::new()), RefCell::new(Vec::new()), node.get("/readyz").await.body);
+    let (held, released, store_id) = (
+        RefCell::new(Vec::new()),
+        RefCell::new(Vec::new()),
+        node.get("/readyz").await.body,
+    );
     for round in 1..=3 {
         let client = async |client: usize| -> Option<()> {
             for n in 0.. {
                 // A long owner makes the log grow, so that it is rewritten along the way.
                 let target = format!("{round}/{client}/{n}?ttl=1h&owner={}", "o".repeat(1000));
-                let grant = Reply::try_to(node.request(Method::POST, &target)).await.ok()?.is(201);
+                let grant = Reply::try_to(node.request(Method::POST, &target))
+                    .await
+                    .ok()?
+                    .is(201);
                 if n % 8 == 0 {
                     held.borrow_mut().push(grant);
                 } else {
-                    Reply::try_to(node.request(Method::DELETE, grant.header("location"))).await.ok()?.is(204);
+                    Reply::try_to(node.request(Method::DELETE, grant.header("location")))
+                        .await
+                        .ok()?
+                        .is(204);
                     released.borrow_mut().push(grant);
                 }
             }
@@ -58,7 +77,12 @@ async fn what_was_acknowledged_survives_kill_9() {
         node.restart().await;
     }
     let listed = node.list("page_size=1000").await.concat();
-    assert!(released.borrow().iter().all(|grant| !listed.iter().any(|key| key == grant.text("key"))));
+    assert!(
+        released
+            .borrow()
+            .iter()
+            .all(|grant| !listed.iter().any(|key| key == grant.text("key")))
+    );
     for grant in held.take() {
         assert_eq!(node.renew(&grant).await.is(200).fence(), grant.fence());
     }
@@ -70,31 +94,58 @@ async fn every_reply_follows_a_sync() {
     let folder = TempDir::new().unwrap();
     let trace = folder.path().join("trace");
     let mut command = Command::new("strace");
-    command.args(["-D", "-f", "-e", "trace=fsync,fdatasync,write,sendto", "-o"]).arg(&trace).arg(binary());
-    let node = Node::launch(command.args(["serve", "--store", &store(&folder.path().join("data"))])).await;
+    command
+        .args(["-D", "-f", "-e", "trace=fsync,fdatasync,write,sendto", "-o"])
+        .arg(&trace)
+        .arg(binary());
+    let node =
+        Node::launch(command.args(["serve", "--store", &store(&folder.path().join("data"))])).await;
     for _ in 0..10 {
         node.release(&node.take("k").await).await.is(204);
     }
-    until(async || fs::read_to_string(&trace).unwrap().matches("HTTP/1.1 20").count() == 20).await;
+    until(async || {
+        fs::read_to_string(&trace)
+            .unwrap()
+            .matches("HTTP/1.1 20")
+            .count()
+            == 20
+    })
+    .await;
     let trace = fs::read_to_string(&trace).unwrap();
-    assert!(trace.split("HTTP/1.1 20").take(20).all(|before| before.contains("sync")), "{trace}");
+    assert!(
+        trace
+            .split("HTTP/1.1 20")
+            .take(20)
+            .all(|before| before.contains("sync")),
+        "{trace}"
+    );
 }
 
 #[tokio::test]
 async fn the_default_folder_is_private_and_takes_one_server() {
     let home = TempDir::new().unwrap();
     let with_home = |mut command: Command| {
-        command.env("HOME", home.path()).env("XDG_STATE_HOME", home.path());
+        command
+            .env("HOME", home.path())
+            .env("XDG_STATE_HOME", home.path());
         command
     };
     let node = Node::launch(&mut with_home(latchd(&["serve"]))).await;
     node.take("k").await;
-    run(&mut with_home(latchd(&["serve", "--listen", "127.0.0.1:0"])))
-        .await
-        .fails(1, "in use by another latchd");
+    run(&mut with_home(latchd(&[
+        "serve",
+        "--listen",
+        "127.0.0.1:0",
+    ])))
+    .await
+    .fails(1, "in use by another latchd");
     let folder = home.path().join("latchd");
     for path in contents(&folder).keys().chain([&folder]) {
-        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+        assert_eq!(
+            path.metadata().unwrap().permissions().mode() & 0o077,
+            0,
+            "{path:?}"
+        );
     }
 }
 
@@ -105,7 +156,12 @@ async fn damage_is_an_error_and_never_an_emptier_store() {
     // Enough that some writes have reached the database, and some only its write-ahead file.
     for batch in 0..6 {
         let keys: Vec<_> = (0..1000).map(|n| format!("{batch}/{n}")).collect();
-        node.set(Method::POST, json!({"keys": keys, "ttl": "1h", "owner": "o".repeat(1000)})).await.is(201);
+        node.set(
+            Method::POST,
+            json!({"keys": keys, "ttl": "1h", "owner": "o".repeat(1000)}),
+        )
+        .await
+        .is(201);
     }
     node.process.kill();
     let intact = contents(folder.path());
@@ -119,15 +175,18 @@ async fn damage_is_an_error_and_never_an_emptier_store() {
             fs::write(path, bytes).unwrap();
         },
     ];
-    for (name, harm) in
-        ["locks.db", "locks.db-wal"].into_iter().flat_map(|name| harms.map(|harm| (name, harm)))
+    for (name, harm) in ["locks.db", "locks.db-wal"]
+        .into_iter()
+        .flat_map(|name| harms.map(|harm| (name, harm)))
     {
         harm(&folder.path().join(name));
         // A second start must not find that the first has tidied the evidence away.
         for _ in 0..2 {
             run(&mut serve(folder.path())).await.fails(1, "is damaged");
         }
-        intact.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+        intact
+            .iter()
+            .for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
     }
     node.restart().await;
     assert_eq!(node.list("page_size=1000").await.concat().len(), 6000);
@@ -137,9 +196,15 @@ async fn damage_is_an_error_and_never_an_emptier_store() {
 async fn an_unknown_format_is_refused_untouched() {
     let folder = TempDir::new().unwrap();
     nodes::<1>(&store(folder.path())).await[0].take("k").await;
-    fs::write(folder.path().join("marker"), "latchd 2 whatever comes next\n").unwrap();
+    fs::write(
+        folder.path().join("marker"),
+        "latchd 2 whatever comes next\n",
+    )
+    .unwrap();
     let before = contents(folder.path());
-    run(&mut serve(folder.path())).await.fails(1, "format version 2");
+    run(&mut serve(folder.path()))
+        .await
+        .fails(1, "format version 2");
     assert!(contents(folder.path()) == before);
 }
 
@@ -147,14 +212,18 @@ async fn an_unknown_format_is_refused_untouched() {
 async fn after_a_failed_write_it_answers_nothing_until_restarted() {
     let folder = TempDir::new().unwrap();
     let mut command = Command::new("sh");
-    command.args(["-c", r#"trap '' XFSZ; ulimit -f 400; exec "$@""#, "sh"]).arg(binary());
+    command
+        .args(["-c", r#"trap '' XFSZ; ulimit -f 400; exec "$@""#, "sh"])
+        .arg(binary());
     let mut full = Node::launch(command.args(["serve", "--store", &store(folder.path())])).await;
     let mut granted = 0;
     while full.post(&format!("{granted}?ttl=1h")).await.status == 201 {
         granted += 1;
     }
     for target in ["/readyz", "0", &granted.to_string()] {
-        full.get(target).await.fails(503, "store_unavailable", "see that the disk has room");
+        full.get(target)
+            .await
+            .fails(503, "store_unavailable", "see that the disk has room");
     }
     full.process.kill();
     let [node] = nodes(&store(folder.path())).await;
@@ -166,9 +235,17 @@ async fn disk_use_follows_the_live_leases() {
     let folder = TempDir::new().unwrap();
     let [node] = nodes(&store(folder.path())).await;
     let megabytes = || {
-        fs::read_dir(&folder).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() >> 20
+        fs::read_dir(&folder)
+            .unwrap()
+            .map(|file| file.unwrap().metadata().unwrap().len())
+            .sum::<u64>()
+            >> 20
     };
-    let keys = |batch| (0..1000).map(|n| format!("{batch}/{n}")).collect::<Vec<_>>();
+    let keys = |batch| {
+        (0..1000)
+            .map(|n| format!("{batch}/{n}"))
+            .collect::<Vec<_>>()
+    };
     for batch in 0..40 {
         node.set(
             Method::POST,
@@ -179,7 +256,9 @@ async fn disk_use_follows_the_live_leases() {
     }
     assert!(megabytes() >= 40);
     for batch in 0..40 {
-        node.set(Method::DELETE, json!({"keys": keys(batch), "lease": LEASE})).await.is(204);
+        node.set(Method::DELETE, json!({"keys": keys(batch), "lease": LEASE}))
+            .await
+            .is(204);
     }
     until(async || megabytes() < 15).await;
 }
@@ -187,8 +266,11 @@ async fn disk_use_follows_the_live_leases() {
 /// In the classic lock, expiry is judged by each caller's clock.
 #[tokio::test]
 async fn terms_and_fences_do_not_follow_the_wall_clock() {
-    let (folder, clock, mut command) =
-        (TempDir::new().unwrap(), FakeClock::new(), latchd(&["serve", "--store"]));
+    let (folder, clock, mut command) = (
+        TempDir::new().unwrap(),
+        FakeClock::new(),
+        latchd(&["serve", "--store"]),
+    );
     clock.install(command.arg(store(folder.path())));
     let mut node = Node::launch(&mut command).await;
     let first = node.take("k?ttl=5m").await;

@@ -17,18 +17,31 @@ async fn every_way_of_writing_the_same_parameters_gives_the_same_lock() {
         ("TTL=90S&Mode=SHARED&owner=a%20b&", ""),
         ("", "ttl=1.5m&mode=shared&owner=a b\r\n"),
         ("ttl=90000ms", "ttl=90000ms&mode= shared &owner=a+b&wait=0"),
-        ("", r#"{"ttl": " 90 S", "mode": "Shared", "owner": "a\u0020b", "limit": null, "wait": 0}"#),
-        ("owner=a+b", "\u{feff}\r\n {\"ttl\":\"1m 30s\",\r\n\"limit\":\"900\"}\r\n"),
+        (
+            "",
+            r#"{"ttl": " 90 S", "mode": "Shared", "owner": "a\u0020b", "limit": null, "wait": 0}"#,
+        ),
+        (
+            "owner=a+b",
+            "\u{feff}\r\n {\"ttl\":\"1m 30s\",\r\n\"limit\":\"900\"}\r\n",
+        ),
     ];
     for (query, body) in spellings {
         let request = node.request(Method::POST, &format!("k?{query}")).body(body);
-        let grant =
-            Reply::to(request.header("content-type", "application/x-www-form-urlencoded")).await.is(201);
+        let grant = Reply::to(request.header("content-type", "application/x-www-form-urlencoded"))
+            .await
+            .is(201);
         assert_eq!(
-            (grant.number("ttl_ms"), grant.text("mode"), grant.text("owner")),
+            (
+                grant.number("ttl_ms"),
+                grant.text("mode"),
+                grant.text("owner")
+            ),
             (90_000, "shared", "a b")
         );
-        node.delete(&format!("k?lease={}%0D%0A", grant.text("lease"))).await.is(204);
+        node.delete(&format!("k?lease={}%0D%0A", grant.text("lease")))
+            .await
+            .is(204);
     }
 }
 
@@ -53,20 +66,27 @@ async fn bad_input_is_named_and_changes_nothing() {
         ("1,5s", "unit"),
     ];
     for (ttl, words) in bad_ttls {
-        node.post(&format!("k?ttl={ttl}")).await.fails(400, "invalid_request", words).fails(
-            400,
-            "invalid_request",
-            "`ttl`",
-        );
-        node.patch(&format!("held?lease={LEASE}&ttl={ttl}")).await.fails(400, "invalid_request", words);
+        node.post(&format!("k?ttl={ttl}"))
+            .await
+            .fails(400, "invalid_request", words)
+            .fails(400, "invalid_request", "`ttl`");
+        node.patch(&format!("held?lease={LEASE}&ttl={ttl}"))
+            .await
+            .fails(400, "invalid_request", words);
     }
-    let (long_key, long_owner) =
-        (format!("POST {}", "k".repeat(513)), format!("POST k?owner={}", "o".repeat(1025)));
+    let (long_key, long_owner) = (
+        format!("POST {}", "k".repeat(513)),
+        format!("POST k?owner={}", "o".repeat(1025)),
+    );
     let requests = [
         ("POST k?tll=1s", "", "`tll` is not a parameter"),
         ("POST k?ttl=1s&ttl=2s", "", "`ttl` is given twice"),
         ("POST k?ttl=1s", r#"{"ttl":"2s"}"#, "`ttl` is given twice"),
-        ("POST k", r#"{"ttl":"1s","ttl":"2s"}"#, "`ttl` is given twice"),
+        (
+            "POST k",
+            r#"{"ttl":"1s","ttl":"2s"}"#,
+            "`ttl` is given twice",
+        ),
         ("POST k", r#"{"ttl":30}"#, "needs a unit"),
         ("POST k", r#"{"ttl":"1s""#, "not valid JSON"),
         ("POST k", r#"{"owner":{}}"#, "`owner` cannot be"),
@@ -93,10 +113,18 @@ async fn bad_input_is_named_and_changes_nothing() {
         ("POST /locks", r#"{"keys":["k",".."]}"#, "`keys[1]`"),
         ("PATCH held", "", "`lease` is missing"),
         ("DELETE held", "", "`lease` is missing"),
-        ("DELETE held?force=true&lease=lease-0123456789", "", "give one of them"),
+        (
+            "DELETE held?force=true&lease=lease-0123456789",
+            "",
+            "give one of them",
+        ),
         ("DELETE held?fence=1", "", "`force=true`"),
         ("DELETE held?force=true&fence=9007199254740992", "", "2^53"),
-        ("DELETE held?lease=lease-0123456789&min_hold=1s", "", "`min_hold`"),
+        (
+            "DELETE held?lease=lease-0123456789&min_hold=1s",
+            "",
+            "`min_hold`",
+        ),
         ("DELETE held?lease-0123456789", "", "`lease-…`"),
         ("GET held?lease=x", "", "takes none"),
         ("GET /locks?page_size=1001", "", "`page_size`"),
@@ -105,24 +133,30 @@ async fn bad_input_is_named_and_changes_nothing() {
     ];
     for (line, body, words) in requests {
         let (method, target) = line.split_once(' ').unwrap();
-        Reply::to(node.request(method.parse().unwrap(), target).body(body)).await.fails(
-            400,
-            "invalid_request",
-            words,
-        );
+        Reply::to(node.request(method.parse().unwrap(), target).body(body))
+            .await
+            .fails(400, "invalid_request", words);
     }
     assert_eq!(node.list("").await.concat(), ["held"]);
-    assert_eq!(node.get("held").await.body["holders"][0]["expires_at"], held.text("expires_at"));
+    assert_eq!(
+        node.get("held").await.body["holders"][0]["expires_at"],
+        held.text("expires_at")
+    );
 }
 
 #[tokio::test]
 async fn the_frameworks_own_errors_are_problems_too() {
     let node = Node::memory().await;
     node.get("/lock/a").await.fails(404, "not_found", "/locks/");
-    node.get("/docs/nothing.js").await.fails(404, "not_found", "/docs");
+    node.get("/docs/nothing.js")
+        .await
+        .fails(404, "not_found", "/docs");
     for target in ["a", "/locks", "/healthz", "/", "/openapi.json"] {
-        let refusal =
-            Reply::to(node.request(Method::PUT, target)).await.fails(405, "method_not_allowed", "Allow");
+        let refusal = Reply::to(node.request(Method::PUT, target)).await.fails(
+            405,
+            "method_not_allowed",
+            "Allow",
+        );
         assert!(refusal.header("allow").contains("GET"));
     }
     let huge = format!("GET /locks/{} HTTP/1.1", "k".repeat(70_000));
@@ -131,17 +165,27 @@ async fn the_frameworks_own_errors_are_problems_too() {
         ("POST /locks/.. HTTP/1.1", "invalid_request"),
         (&huge, "too_large"),
     ] {
-        let (mut socket, mut reply) =
-            (TcpStream::connect(("127.0.0.1", node.port)).await.unwrap(), String::new());
-        socket.write_all(format!("{line}\r\nconnection: close\r\n\r\n").as_bytes()).await.unwrap();
+        let (mut socket, mut reply) = (
+            TcpStream::connect(("127.0.0.1", node.port)).await.unwrap(),
+            String::new(),
+        );
+        socket
+            .write_all(format!("{line}\r\nconnection: close\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
         socket.read_to_string(&mut reply).await.unwrap();
-        assert!(reply.contains("application/problem+json") && reply.contains(code), "{reply}");
+        assert!(
+            reply.contains("application/problem+json") && reply.contains(code),
+            "{reply}"
+        );
     }
 }
 
 #[test]
 fn a_flood_of_names_is_refused_early() {
     let query: String = (0..100_000).map(|n| format!("n{n}=1&")).collect();
-    let error = Params::gather(&query, b"").and_then(|params| params.parse::<AcquireParams>()).unwrap_err();
+    let error = Params::gather(&query, b"")
+        .and_then(|params| params.parse::<AcquireParams>())
+        .unwrap_err();
     assert!(error.0.contains("more parameters than any route takes"));
 }

@@ -19,14 +19,26 @@ impl Kitchen {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join(name), format!("#!/bin/sh\n{script}\n")).unwrap();
         fs::set_permissions(folder.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
-        Self { node: Node::memory().await, folder }
+        Self {
+            node: Node::memory().await,
+            folder,
+        }
     }
 
     /// The `nth` shell block under `heading`.
     fn recipe(&self, heading: &str, nth: usize) -> Command {
         let page = fs::read_to_string(project("docs/recipes.md")).unwrap();
-        let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
-        let block = section.split("```sh\n").nth(nth + 1).unwrap().split("```").next().unwrap();
+        let section = page
+            .split("\n## ")
+            .find(|section| section.starts_with(heading))
+            .unwrap();
+        let block = section
+            .split("```sh\n")
+            .nth(nth + 1)
+            .unwrap()
+            .split("```")
+            .next()
+            .unwrap();
         let path = format!(
             "{}:{}",
             Path::new(&binary()).parent().unwrap().display(),
@@ -58,12 +70,19 @@ async fn cron_on_five_hosts_runs_once() {
 
 #[tokio::test]
 async fn deploys_orders_and_transfers_never_overlap() {
-    for (heading, script) in
-        [("A deploy", "deploy.sh"), ("One order", "update-order.sh"), ("A transfer", "transfer.sh")]
-    {
+    for (heading, script) in [
+        ("A deploy", "deploy.sh"),
+        ("One order", "update-order.sh"),
+        ("A transfer", "transfer.sh"),
+    ] {
         let kitchen = Kitchen::with(script, "echo in >> log; sleep 0.02; echo out >> log").await;
-        let job =
-            async |(from, to)| run(kitchen.recipe(heading, 0).envs([("FROM", from), ("TO", to)])).await.ok();
+        let job = async |(from, to)| {
+            run(kitchen
+                .recipe(heading, 0)
+                .envs([("FROM", from), ("TO", to)]))
+            .await
+            .ok()
+        };
         if heading == "A deploy" {
             // Pipelines have a folder each, and here they would share the file with the lease.
             job(("a", "b")).await;
@@ -78,7 +97,11 @@ async fn deploys_orders_and_transfers_never_overlap() {
 
 #[tokio::test]
 async fn a_cap_lets_three_run() {
-    let kitchen = Kitchen::with("encode.sh", "echo in >> log; until [ -e go ]; do sleep 0.02; done").await;
+    let kitchen = Kitchen::with(
+        "encode.sh",
+        "echo in >> log; until [ -e go ]; do sleep 0.02; done",
+    )
+    .await;
     let mut jobs = [(); 5].map(|()| Process::spawn(&mut kitchen.recipe("A concurrency", 0)));
     kitchen.node.has_waiting("video/encoders", 2).await;
     until(async || kitchen.log().lines().count() == 3).await;
@@ -91,8 +114,11 @@ async fn a_cap_lets_three_run() {
 
 #[tokio::test]
 async fn followers_see_each_leader_in_turn() {
-    let kitchen =
-        Kitchen::with("scheduler.sh", r#"until [ -e "stop-$MY_ADDRESS" ]; do sleep 0.02; done"#).await;
+    let kitchen = Kitchen::with(
+        "scheduler.sh",
+        r#"until [ -e "stop-$MY_ADDRESS" ]; do sleep 0.02; done"#,
+    )
+    .await;
     let follower = Process::spawn(&mut kitchen.recipe("Leader", 1));
     follower.says("nobody").await;
     let mut first = Process::spawn(kitchen.recipe("Leader", 0).env("MY_ADDRESS", "one"));
@@ -109,8 +135,16 @@ async fn followers_see_each_leader_in_turn() {
 #[tokio::test]
 async fn a_stuck_lock_is_broken() {
     let kitchen = Kitchen::with("unused", "").await;
-    kitchen.node.take("deploy/prod?ttl=1h&owner=pipeline-7").await;
-    assert!(run(&mut kitchen.recipe("Breaking", 0)).await.ok().contains("pipeline-7"));
+    kitchen
+        .node
+        .take("deploy/prod?ttl=1h&owner=pipeline-7")
+        .await;
+    assert!(
+        run(&mut kitchen.recipe("Breaking", 0))
+            .await
+            .ok()
+            .contains("pipeline-7")
+    );
     assert!(!kitchen.node.is_locked("deploy/prod").await);
 }
 
@@ -130,15 +164,25 @@ async fn backend_example(interpreter: &str, script: &str) {
     lossy.set(Traffic::RepliesLost);
     let request = |urls: &str, seconds_of_work| {
         let mut command = Command::new(interpreter);
-        command.arg(project(script)).arg(folder.path().join("shop.db")).args(["42", seconds_of_work]);
+        command
+            .arg(project(script))
+            .arg(folder.path().join("shop.db"))
+            .args(["42", seconds_of_work]);
         Process::spawn(command.env("LATCHD_URL", urls).env("LOCK_TTL_MS", "1500"))
     };
 
     // The first outlasts its term, and each request of the second is carried out twice.
     let mut slow = request(&node.url, "2.5");
     slow.says("has 0 items").await;
-    let mut retried =
-        request(&format!("http://127.0.0.1:{},{},{}", free_port(), lossy.url("http"), node.url), "0");
+    let mut retried = request(
+        &format!(
+            "http://127.0.0.1:{},{},{}",
+            free_port(),
+            lossy.url("http"),
+            node.url
+        ),
+        "0",
+    );
     slow.ended().await.ok();
     assert!(retried.ended().await.ok().contains("has 1 items"));
 
@@ -148,5 +192,11 @@ async fn backend_example(interpreter: &str, script: &str) {
     request(&node.url, "0").ended().await.ok();
     paused.signal(Signal::SIGCONT);
     paused.ended().await.fails(1, "the fence is stale");
-    assert!(request(&node.url, "0").ended().await.ok().contains("has 3 items"));
+    assert!(
+        request(&node.url, "0")
+            .ended()
+            .await
+            .ok()
+            .contains("has 3 items")
+    );
 }

@@ -19,7 +19,10 @@ struct Stake {
 
 impl Stake {
     async fn place(a: &Node, b: &Node, remember: impl Future<Output = ()>) -> Self {
-        let (early, released) = (a.take("early?ttl=5m").await, a.take("released?ttl=5m").await);
+        let (early, released) = (
+            a.take("early?ttl=5m").await,
+            a.take("released?ttl=5m").await,
+        );
         remember.await;
         b.release(&released).await.is(204);
         b.renew(&early).await.is(200);
@@ -36,7 +39,10 @@ impl Stake {
         let steal = async |key| {
             until(async || {
                 let status = b.post(&format!("{key}?mode=shared")).await.status;
-                assert!([409, 503].contains(&status), "{key} was given to a second holder: {status}");
+                assert!(
+                    [409, 503].contains(&status),
+                    "{key} was given to a second holder: {status}"
+                );
                 status == 409
             })
             .await;
@@ -46,7 +52,10 @@ impl Stake {
         for (key, grant) in &self.live {
             let holders = a.get(key).await.is(200).body["holders"].clone();
             let left = holders[0]["ttl_ms"].as_u64().unwrap();
-            assert!((200_000..=302_000).contains(&left), "{key} has {left} ms left");
+            assert!(
+                (200_000..=302_000).contains(&left),
+                "{key} has {left} ms left"
+            );
             assert_eq!(b.renew(grant).await.is(200).fence(), grant.fence());
         }
         assert!(a.take("released").await.fence() > self.released.fence());
@@ -57,7 +66,10 @@ impl Stake {
 async fn a_flush_loses_no_lease_and_no_place_in_the_queue() {
     let redis = Redis::start().await;
     let [a, b] = nodes(&redis.url()).await;
-    let (store_id, stake) = (a.get("/readyz").await.body, Stake::place(&a, &b, async {}).await);
+    let (store_id, stake) = (
+        a.get("/readyz").await.body,
+        Stake::place(&a, &b, async {}).await,
+    );
     let holder = a.take("line").await;
     let (first, second) = (b.queue("line", "").await, a.queue("line", "").await);
     redis.exec("FLUSHALL").await;
@@ -98,7 +110,9 @@ async fn eviction_loses_no_lease() {
     let [a, b] = nodes(&redis.url()).await;
     let (stake, filler) = (Stake::place(&a, &b, async {}).await, "x".repeat(200_000));
     until(async || {
-        redis.exec(&format!("SET other-{} {filler}", fastrand::u64(..))).await;
+        redis
+            .exec(&format!("SET other-{} {filler}", fastrand::u64(..)))
+            .await;
         a.metric("recoveries_total").await > 0.0
     })
     .await;
@@ -166,14 +180,20 @@ async fn a_cluster_uses_every_shard_and_survives_a_slot_move_and_a_dead_primary(
     let [a, b] = nodes(&cluster.url()).await;
     let stake = Stake::place(&a, &b, async {}).await;
     let keys: Vec<_> = (0..200).map(|n| format!("{{same-tag}}{n}")).collect();
-    let set = a.set(Method::POST, json!({"keys": keys, "ttl": "5m"})).await.is(201);
+    let set = a
+        .set(Method::POST, json!({"keys": keys, "ttl": "5m"}))
+        .await
+        .is(201);
     for primary in &cluster.servers[..3] {
         let hash: String = primary.run("RANDOMKEY").await;
         assert!(primary.run::<usize>(&format!("HLEN {hash}")).await > 1);
     }
     let renewal = json!({"keys": keys, "lease": set.text("lease")});
     let renews = async || {
-        until(async || b.set(Method::PATCH, renewal.clone()).await.body["fences"] == set.body["fences"]).await
+        until(async || {
+            b.set(Method::PATCH, renewal.clone()).await.body["fences"] == set.body["fences"]
+        })
+        .await
     };
     cluster.move_a_slot(0, 1, renews()).await;
     renews().await;
@@ -186,15 +206,29 @@ async fn a_cluster_uses_every_shard_and_survives_a_slot_move_and_a_dead_primary(
 async fn a_grant_is_on_every_replica_before_it_is_answered() {
     let primary = Redis::start().await;
     let slow = Proxy::to(primary.port).await;
-    let replicas = [Redis::replica_of(primary.port).await, Redis::replica_of(slow.port).await];
-    until(async || primary.run::<String>("INFO replication").await.matches("state=online").count() == 2)
-        .await;
+    let replicas = [
+        Redis::replica_of(primary.port).await,
+        Redis::replica_of(slow.port).await,
+    ];
+    until(async || {
+        primary
+            .run::<String>("INFO replication")
+            .await
+            .matches("state=online")
+            .count()
+            == 2
+    })
+    .await;
     let [node] = nodes(&primary.url()).await;
     slow.set(Traffic::Delayed(Duration::from_millis(30)));
     for key in ["a", "b", "c"] {
         node.take(key).await;
         for replica in &replicas {
-            assert!(replica.run::<bool>(&format!("HEXISTS latchd:{{0}} {key}")).await);
+            assert!(
+                replica
+                    .run::<bool>(&format!("HEXISTS latchd:{{0}} {key}"))
+                    .await
+            );
         }
     }
 }
@@ -207,11 +241,19 @@ async fn a_primary_with_no_replicas_and_no_majority_grants_nothing_and_retries_h
     others().for_each(|redis| redis.process.signal(Signal::SIGSTOP));
     let target = format!("k?lease={LEASE}");
     for _ in 0..7 {
-        node.post(&target).await.fails(503, "store_unavailable", "repeat");
+        node.post(&target)
+            .await
+            .fails(503, "store_unavailable", "repeat");
     }
     others().for_each(|redis| redis.process.signal(Signal::SIGCONT));
     until(async || node.post(&target).await.status < 300).await;
-    assert_eq!(node.get("k").await.body["holders"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        node.get("k").await.body["holders"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
     node.delete(&target).await.is(204);
     assert!(!node.is_locked("k").await);
 }
@@ -251,7 +293,10 @@ async fn a_grant_whose_reply_redis_lost_is_released_unless_its_caller_named_it()
     let redis = Redis::start().await;
     let link = Proxy::to(redis.port).await;
     let [node] = nodes(&link.url("redis")).await;
-    for (key, query) in [("named", format!("lease={LEASE}")), ("anonymous", String::new())] {
+    for (key, query) in [
+        ("named", format!("lease={LEASE}")),
+        ("anonymous", String::new()),
+    ] {
         until(async || {
             node.ready().await;
             link.set(Traffic::RepliesLost);
@@ -314,7 +359,12 @@ async fn a_node_that_is_new_to_a_restarted_redis_waits_for_the_others() {
     old.take("k?ttl=5m").await;
     link.set(Traffic::Cut);
     redis.restart().await;
-    let new = Node::launch(&mut crate::support::latchd(&["serve", "--store", &redis.url()])).await;
+    let new = Node::launch(&mut crate::support::latchd(&[
+        "serve",
+        "--store",
+        &redis.url(),
+    ]))
+    .await;
     let rejoin = async {
         tokio::time::sleep(Duration::from_millis(700)).await;
         link.set(Traffic::Flowing);

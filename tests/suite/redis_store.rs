@@ -5,13 +5,23 @@ use reqwest::Method;
 use serde_json::json;
 
 use crate::support::{
-    Cluster, LEASE, Node, Proxy, Redis, Sentinels, Traffic, free_port, latchd, nodes, project, run, tls,
-    until,
+    Cluster, LEASE, Node, Proxy, Redis, Sentinels, Traffic, free_port, latchd, nodes, project, run,
+    tls, until,
 };
 
 async fn refused(store: &str, message: &str) -> String {
-    let ended = run(&mut latchd(&["serve", "--listen", "127.0.0.1:0", "--store", store])).await;
-    assert!(ended.status > 0 && ended.stderr.contains(message), "{store}: {ended:?}");
+    let ended = run(&mut latchd(&[
+        "serve",
+        "--listen",
+        "127.0.0.1:0",
+        "--store",
+        store,
+    ]))
+    .await;
+    assert!(
+        ended.status > 0 && ended.stderr.contains(message),
+        "{store}: {ended:?}"
+    );
     ended.stderr
 }
 
@@ -20,12 +30,18 @@ async fn it_logs_in_and_keeps_to_its_database_and_prefix() {
     let redis = Redis::with("user app on >p@ss/w:rd ~* &* +@all").await;
     redis.exec("SET neighbour 1").await;
     let url = format!("redis://app:p%40ss%2Fw:rd@127.0.0.1:{}", redis.port);
-    let (third, prefixed) = (format!("{url}/3"), ["--store", &url, "--redis-prefix", "other"]);
+    let (third, prefixed) = (
+        format!("{url}/3"),
+        ["--store", &url, "--redis-prefix", "other"],
+    );
     let ([a], b) = tokio::join!(nodes(&third), Node::start(&prefixed));
     for node in [&a, &b] {
         node.take("k?ttl=100ms").await;
     }
-    assert_ne!(a.get("/readyz").await.body["store_id"], b.get("/readyz").await.body["store_id"]);
+    assert_ne!(
+        a.get("/readyz").await.body["store_id"],
+        b.get("/readyz").await.body["store_id"]
+    );
     until(async || redis.run::<usize>("HLEN other:{0}").await == 1).await;
     assert!(
         redis.says("INFO keyspace", "db0:keys=2,expires=0").await
@@ -37,9 +53,16 @@ async fn it_logs_in_and_keeps_to_its_database_and_prefix() {
 #[tokio::test]
 async fn the_documented_acl_is_enough() {
     let page = std::fs::read_to_string(project("docs/deployment.md")).unwrap();
-    let acl = page.lines().find_map(|line| line.strip_prefix("ACL SETUSER ")).unwrap();
+    let acl = page
+        .lines()
+        .find_map(|line| line.strip_prefix("ACL SETUSER "))
+        .unwrap();
     let redis = Redis::with(&format!("user {acl}")).await;
-    let [a, b] = nodes(&format!("redis://latchd:PASSWORD@127.0.0.1:{}/1", redis.port)).await;
+    let [a, b] = nodes(&format!(
+        "redis://latchd:PASSWORD@127.0.0.1:{}/1",
+        redis.port
+    ))
+    .await;
     let mut events = b.events("").await;
     let grant = a.take("k").await;
     assert_eq!(events.expect("acquired").await["fence"], grant.fence());
@@ -58,7 +81,10 @@ async fn without_info_or_channels_waiters_still_move_and_streams_admit_their_gap
     a.release(&holder).await.is(204);
     waiter.await.unwrap().is(201);
     let mut names = Vec::new();
-    while !["acquired", "lagged"].iter().all(|name| names.contains(&name.to_string())) {
+    while !["acquired", "lagged"]
+        .iter()
+        .all(|name| names.contains(&name.to_string()))
+    {
         names.push(events.next().await.unwrap().0);
     }
 }
@@ -66,27 +92,62 @@ async fn without_info_or_channels_waiters_still_move_and_streams_admit_their_gap
 #[tokio::test]
 async fn tls_trusts_only_the_given_authority() {
     let (own, other, port) = (tls::certificates(), tls::certificates(), free_port());
-    let files = format!("tls-cert-file {}\ntls-key-file {}\ntls-ca-cert-file {}", own.cert, own.key, own.ca);
+    let files = format!(
+        "tls-cert-file {}\ntls-key-file {}\ntls-ca-cert-file {}",
+        own.cert, own.key, own.ca
+    );
     let _redis = Redis::with(&format!("tls-port {port}\n{files}")).await;
     let url = format!("rediss://127.0.0.1:{port}");
-    let flags = |ca| ["--store", &url, "--redis-ca", ca, "--redis-cert", &own.cert, "--redis-key", &own.key];
+    let flags = |ca| {
+        [
+            "--store",
+            &url,
+            "--redis-ca",
+            ca,
+            "--redis-cert",
+            &own.cert,
+            "--redis-key",
+            &own.key,
+        ]
+    };
     Node::start(&flags(&own.ca)).await.take("k").await;
     let wary = Node::launch(latchd(&["serve"]).args(flags(&other.ca))).await;
-    wary.post("k").await.fails(503, "store_unavailable", "certificate");
+    wary.post("k")
+        .await
+        .fails(503, "store_unavailable", "certificate");
 }
 
 #[tokio::test]
 async fn a_wrong_url_is_told_the_right_one_and_no_password_is_shown() {
-    let (redis, group, cluster) =
-        tokio::join!(Redis::with("requirepass right"), Sentinels::start(), Cluster::start());
-    let (plain, sentinel, shard) = (group.servers[0].port, group.sentinels[0].port, cluster.servers[0].port);
+    let (redis, group, cluster) = tokio::join!(
+        Redis::with("requirepass right"),
+        Sentinels::start(),
+        Cluster::start()
+    );
+    let (plain, sentinel, shard) = (
+        group.servers[0].port,
+        group.sentinels[0].port,
+        cluster.servers[0].port,
+    );
     for (store, message) in [
         (format!("redis://127.0.0.1:{sentinel}"), "redis+sentinel://"),
         (format!("redis://127.0.0.1:{shard}"), "redis+cluster://"),
-        (format!("redis+cluster://127.0.0.1:{plain}"), "--store redis://"),
-        (format!("redis+sentinel://127.0.0.1:{plain}/main"), "--store redis://"),
-        (format!("redis+sentinel://127.0.0.1:{sentinel}/typo"), "no primary named `typo`"),
-        (format!("redis://:hunter2@127.0.0.1:{}", redis.port), "refused the login"),
+        (
+            format!("redis+cluster://127.0.0.1:{plain}"),
+            "--store redis://",
+        ),
+        (
+            format!("redis+sentinel://127.0.0.1:{plain}/main"),
+            "--store redis://",
+        ),
+        (
+            format!("redis+sentinel://127.0.0.1:{sentinel}/typo"),
+            "no primary named `typo`",
+        ),
+        (
+            format!("redis://:hunter2@127.0.0.1:{}", redis.port),
+            "refused the login",
+        ),
         (redis.url(), "refused the login"),
         ("redis://:hunter2@localhost:x".into(), "HOST:PORT"),
         ("redis://user:hunter2".into(), "HOST:PORT"),
@@ -114,14 +175,27 @@ async fn an_unknown_format_or_foreign_data_is_refused_untouched() {
 async fn an_unreadable_record_is_never_a_free_key() {
     let redis = Redis::start().await;
     let [node] = nodes(&redis.url()).await;
-    for value in ["\"\"", "x", "Rubbish-that-is-longer-than-any-prefix-of-a-value"] {
+    for value in [
+        "\"\"",
+        "x",
+        "Rubbish-that-is-longer-than-any-prefix-of-a-value",
+    ] {
         redis.exec(&format!("HSET latchd:{{0}} k {value}")).await;
-        node.post("k?wait=1m&fail_open=true").await.fails(503, "store_unavailable", "unreadable");
-        node.set(Method::POST, json!({"keys": ["other", "k"]})).await.is(503);
-        assert_eq!(redis.run::<String>("HGET latchd:{0} k").await, value.trim_matches('"'));
+        node.post("k?wait=1m&fail_open=true")
+            .await
+            .fails(503, "store_unavailable", "unreadable");
+        node.set(Method::POST, json!({"keys": ["other", "k"]}))
+            .await
+            .is(503);
+        assert_eq!(
+            redis.run::<String>("HGET latchd:{0} k").await,
+            value.trim_matches('"')
+        );
     }
     redis.exec("HDEL latchd:{0} k").await;
-    node.set(Method::POST, json!({"keys": ["other", "k"]})).await.is(201);
+    node.set(Method::POST, json!({"keys": ["other", "k"]}))
+        .await
+        .is(201);
 }
 
 #[tokio::test]
@@ -130,8 +204,12 @@ async fn a_full_redis_still_renews_and_releases_but_grants_nothing() {
     let [node] = nodes(&redis.url()).await;
     let grant = node.take("held").await;
     redis.exec("CONFIG SET maxmemory 1").await;
-    node.post("new?fail_open=true").await.fails(503, "store_unavailable", "out of memory");
-    node.get("/readyz").await.fails(503, "store_unavailable", "out of memory");
+    node.post("new?fail_open=true")
+        .await
+        .fails(503, "store_unavailable", "out of memory");
+    node.get("/readyz")
+        .await
+        .fails(503, "store_unavailable", "out of memory");
     node.process.says("out of memory").await;
     node.renew(&grant).await.is(200);
     node.release(&grant).await.is(204);
@@ -153,9 +231,16 @@ async fn while_redis_refuses_hangs_or_is_read_only_it_fails_closed_unless_asked(
         match outage {
             "refuses" => link.set(Traffic::Cut),
             "hangs" => redis.process.signal(Signal::SIGSTOP),
-            _ => redis.exec(&format!("REPLICAOF 127.0.0.1 {}", free_port())).await,
+            _ => {
+                redis
+                    .exec(&format!("REPLICAOF 127.0.0.1 {}", free_port()))
+                    .await
+            }
         }
-        let refusal = waiter.await.unwrap().fails(503, "store_unavailable", "Redis");
+        let refusal = waiter
+            .await
+            .unwrap()
+            .fails(503, "store_unavailable", "Redis");
         assert!(refusal.header("retry-after") == "1" && refusal.body["ticket"].is_string());
         node.get("/readyz").await.is(503);
         node.get("/healthz").await.is(200);
@@ -163,7 +248,10 @@ async fn while_redis_refuses_hangs_or_is_read_only_it_fails_closed_unless_asked(
             node.post("other").await.is(503);
         }
         node.renew(&grant).await.is(503);
-        let degraded = node.post(&format!("k?fail_open=true&lease={LEASE}")).await.is(200);
+        let degraded = node
+            .post(&format!("k?fail_open=true&lease={LEASE}"))
+            .await
+            .is(200);
         assert!(degraded.body["degraded"] == true && degraded.body["fence"].is_null());
         assert!(
             (link.accepted() - connections) as u128 / 2 <= 3 + started.elapsed().as_millis() / 100,
@@ -181,7 +269,10 @@ async fn while_redis_refuses_hangs_or_is_read_only_it_fails_closed_unless_asked(
         }
         let log = node.process.stderr();
         assert_eq!(
-            [log.matches("store is down").count(), log.matches("store is up").count()],
+            [
+                log.matches("store is down").count(),
+                log.matches("store is up").count()
+            ],
             [round + 1; 2],
             "{log}"
         );
@@ -194,7 +285,9 @@ async fn a_node_starts_without_redis_and_joins_when_it_comes() {
     let mut redis = Redis::start().await;
     redis.process.kill();
     let node = Node::launch(&mut latchd(&["serve", "--store", &redis.url()])).await;
-    node.post("k").await.fails(503, "store_unavailable", "cannot reach Redis");
+    node.post("k")
+        .await
+        .fails(503, "store_unavailable", "cannot reach Redis");
     node.get("/readyz").await.is(503);
     redis.restart().await;
     node.ready().await;
@@ -206,7 +299,8 @@ async fn a_node_starts_without_redis_and_joins_when_it_comes() {
 async fn one_commit_can_carry_ten_thousand_keys() {
     let redis = Redis::start().await;
     let node = Node::start(&["--store", &redis.url(), "--max-keys", "10000"]).await;
-    let body = json!({"keys": (0..10_000).map(|n| n.to_string()).collect::<Vec<_>>(), "lease": LEASE});
+    let body =
+        json!({"keys": (0..10_000).map(|n| n.to_string()).collect::<Vec<_>>(), "lease": LEASE});
     node.set(Method::POST, body.clone()).await.is(201);
     assert_eq!(redis.run::<usize>("HLEN latchd:{0}").await, 10_001);
     node.set(Method::DELETE, body).await.is(204);

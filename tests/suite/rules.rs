@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use latchd::lock::{
-    Claim, Delegate, Draft, Fence, Grave, Holder, Lease, LineSummary, MILLISECOND, Memory, Micros, Mode,
-    Record, SECOND, Verdict,
+    Claim, Delegate, Draft, Fence, Grave, Holder, Lease, LineSummary, MILLISECOND, Memory, Micros,
+    Mode, Record, SECOND, Verdict,
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -13,9 +13,21 @@ const MAX_HOLDERS: u32 = 4;
 
 #[derive(Debug, Clone)]
 enum Step {
-    Acquire { client: u8, limit: Option<u32>, shared: bool, ttl_ms: u64, min_hold_ms: u64 },
-    Renew { client: u8, ttl_ms: u64 },
-    Release { client: u8, lift: bool },
+    Acquire {
+        client: u8,
+        limit: Option<u32>,
+        shared: bool,
+        ttl_ms: u64,
+        min_hold_ms: u64,
+    },
+    Renew {
+        client: u8,
+        ttl_ms: u64,
+    },
+    Release {
+        client: u8,
+        lift: bool,
+    },
     Force,
 }
 
@@ -37,7 +49,14 @@ fn batches() -> impl Strategy<Value = Vec<Batch>> {
         4 => (client(), any::<bool>()).prop_map(|(client, lift)| Step::Release { client, lift }),
         1 => Just(Step::Force),
     ];
-    prop::collection::vec((prop::collection::vec(step, 1..4), 10..SECOND, 0..50 * MILLISECOND), 1..40)
+    prop::collection::vec(
+        (
+            prop::collection::vec(step, 1..4),
+            10..SECOND,
+            0..50 * MILLISECOND,
+        ),
+        1..40,
+    )
 }
 
 fn lease(client: u8) -> Lease {
@@ -52,17 +71,26 @@ fn run(batches: &[Batch]) -> Vec<(Micros, Record)> {
         let (now, at) = (before + gap, before + gap + latency);
         let mut draft = Draft::new(record, 1, now);
         draft.drop_stale();
-        let promises: Vec<_> = steps.iter().filter_map(|step| apply(&mut draft, step, now)).collect();
+        let promises: Vec<_> = steps
+            .iter()
+            .filter_map(|step| apply(&mut draft, step, now))
+            .collect();
         if at >= draft.not_after {
             continue;
         }
-        let stored =
-            (!draft.record.is_empty()).then(|| Record::decode(&draft.record.encode(), at, at).unwrap());
+        let stored = (!draft.record.is_empty())
+            .then(|| Record::decode(&draft.record.encode(), at, at).unwrap());
         let stored = stored.unwrap_or_default();
         for (mut promised, ttl_ms) in promises {
             promised.settle(at, at);
-            let kept = stored.holders.iter().find(|holder| holder.fence == promised.fence);
-            assert!(promised.expires_at >= at + ttl_ms * MILLISECOND, "a term starts at its commit");
+            let kept = stored
+                .holders
+                .iter()
+                .find(|holder| holder.fence == promised.fence);
+            assert!(
+                promised.expires_at >= at + ttl_ms * MILLISECOND,
+                "a term starts at its commit"
+            );
             assert!(
                 kept.is_none_or(|kept| kept.expires_at >= promised.expires_at),
                 "what is stored is what was promised"
@@ -76,18 +104,35 @@ fn run(batches: &[Batch]) -> Vec<(Micros, Record)> {
 fn apply(draft: &mut Draft, step: &Step, now: Micros) -> Option<(Holder, u64)> {
     let ttl = |millis| Duration::from_millis(millis).try_into().unwrap();
     match *step {
-        Step::Acquire { client, limit, shared, ttl_ms, min_hold_ms } => {
+        Step::Acquire {
+            client,
+            limit,
+            shared,
+            ttl_ms,
+            min_hold_ms,
+        } => {
             let (mode, min_hold) = (
-                if shared || limit.is_some() { Mode::Shared } else { Mode::Exclusive },
+                if shared || limit.is_some() {
+                    Mode::Shared
+                } else {
+                    Mode::Exclusive
+                },
                 min_hold_ms * MILLISECOND,
             );
-            let claim = Claim { lease: lease(client), owner: None, mode, limit, ttl: ttl(ttl_ms), min_hold };
+            let claim = Claim {
+                lease: lease(client),
+                owner: None,
+                mode,
+                limit,
+                ttl: ttl(ttl_ms),
+                min_hold,
+            };
             (draft.judge(&claim, now, MAX_HOLDERS) == Verdict::Free)
                 .then(|| (draft.grant(&claim).clone(), ttl_ms))
         }
-        Step::Renew { client, ttl_ms } => {
-            draft.renew(&lease(client), Some(ttl(ttl_ms))).map(|holder| (holder.clone(), ttl_ms))
-        }
+        Step::Renew { client, ttl_ms } => draft
+            .renew(&lease(client), Some(ttl(ttl_ms)))
+            .map(|holder| (holder.clone(), ttl_ms)),
         Step::Release { client, lift } => (draft.release(&lease(client), lift), None).1,
         Step::Force => (draft.force(None), None).1,
     }
@@ -163,7 +208,13 @@ proptest! {
 }
 
 fn one_holder() -> Record {
-    let acquire = Step::Acquire { client: 1, limit: Some(2), shared: true, ttl_ms: 1000, min_hold_ms: 500 };
+    let acquire = Step::Acquire {
+        client: 1,
+        limit: Some(2),
+        shared: true,
+        ttl_ms: 1000,
+        min_hold_ms: 500,
+    };
     run(&[(vec![acquire], 10, 0)]).pop().unwrap().1
 }
 
@@ -178,11 +229,30 @@ fn a_record_with_an_impossible_time_is_unreadable() {
 #[test]
 fn the_encoding_is_that_of_format_version_1() {
     let mut record = one_holder();
-    let line = LineSummary { first: START, first_barrier: Some(START + 1), last: START + 2, count: 3 };
-    record.queue.push(Delegate { node: 7, line, deadline: START + SECOND });
-    record.graves.push(Grave { fence: record.holders[0].fence, version: START, until: START + SECOND });
+    let line = LineSummary {
+        first: START,
+        first_barrier: Some(START + 1),
+        last: START + 2,
+        count: 3,
+    };
+    record.queue.push(Delegate {
+        node: 7,
+        line,
+        deadline: START + SECOND,
+    });
+    record.graves.push(Grave {
+        fence: record.holders[0].fence,
+        version: START,
+        until: START + SECOND,
+    });
     let expected = "0110636c69656e742d303030303030303031000101028a80e2c4f2a29903c0843d8a80e2c4f2a299038a80e2c4f2a299\
         03ca849fc5f2a29903aac280c5f2a29903000001018a80e2c4f2a29903000001078080e2c4f2a29903018180e2c4f2a2\
         99038280e2c4f2a2990303c0849fc5f2a29903018a80e2c4f2a299038080e2c4f2a29903c0849fc5f2a29903";
-    assert_eq!((latchd::store::FORMAT_VERSION, &*hex::encode(record.encode())), (1, expected));
+    assert_eq!(
+        (
+            latchd::store::FORMAT_VERSION,
+            &*hex::encode(record.encode())
+        ),
+        (1, expected)
+    );
 }

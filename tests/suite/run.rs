@@ -29,29 +29,54 @@ async fn start_stubborn(command: &mut Command) -> (Process, String) {
 #[tokio::test]
 async fn the_child_gets_its_lock_and_input_and_gives_its_status() {
     let node = Node::memory().await;
-    let script =
-        r#"cat; echo "$LATCHD_KEY"; "$0" status a --json | grep -c "$LATCHD_FENCE"; "$0" renew a; exit 7"#;
+    let script = r#"cat; echo "$LATCHD_KEY"; "$0" status a --json | grep -c "$LATCHD_FENCE"; "$0" renew a; exit 7"#;
     let (input, mut feed) = std::io::pipe().unwrap();
-    let mut wrapper =
-        Process::spawn_with_input(node.cli(&["run", "a", "--", "sh", "-ec", script]).arg(binary()), input);
+    let mut wrapper = Process::spawn_with_input(
+        node.cli(&["run", "a", "--", "sh", "-ec", script])
+            .arg(binary()),
+        input,
+    );
     feed.write_all(b"typed\n").unwrap();
     drop(feed);
     let ended = wrapper.ended().await;
-    assert_eq!((ended.status, &*ended.stdout, &*ended.stderr), (7, "typed\na\n1\n", ""));
+    assert_eq!(
+        (ended.status, &*ended.stdout, &*ended.stderr),
+        (7, "typed\na\n1\n", "")
+    );
 
-    assert_eq!(run(&mut node.cli(&["run", "a", "b", "-c", r#"echo "$LATCHD_KEY""#])).await.ok(), "a\nb\n");
-    assert_eq!(run(&mut node.cli(&["run", "a", "-c", "kill -9 $$"])).await.status, 137);
-    assert_eq!(run(&mut node.cli(&["run", "a", "-c", "kill -35 $$"])).await.status, 163);
+    assert_eq!(
+        run(&mut node.cli(&["run", "a", "b", "-c", r#"echo "$LATCHD_KEY""#]))
+            .await
+            .ok(),
+        "a\nb\n"
+    );
+    assert_eq!(
+        run(&mut node.cli(&["run", "a", "-c", "kill -9 $$"]))
+            .await
+            .status,
+        137
+    );
+    assert_eq!(
+        run(&mut node.cli(&["run", "a", "-c", "kill -35 $$"]))
+            .await
+            .status,
+        163
+    );
     run(&mut node.cli(&["run", "a", "--min-hold", "1h", "--", "/no/such/program"]))
         .await
         .fails(127, "cannot run");
-    run(&mut node.cli(&["run", "a", "--", "/dev/null"])).await.fails(126, "cannot run");
+    run(&mut node.cli(&["run", "a", "--", "/dev/null"]))
+        .await
+        .fails(126, "cannot run");
     assert!(node.list("").await.concat().is_empty());
 }
 
 #[tokio::test]
 async fn each_failure_has_its_status_and_runs_nothing() {
-    let (node, guarded) = tokio::join!(Node::memory(), Node::start(&["--store", "memory", "--token", "t"]));
+    let (node, guarded) = tokio::join!(
+        Node::memory(),
+        Node::start(&["--store", "memory", "--token", "t"])
+    );
     node.take("k?mode=shared").await;
     let nowhere = format!("127.0.0.1:{}", free_port());
     let cases = [
@@ -69,24 +94,40 @@ async fn each_failure_has_its_status_and_runs_nothing() {
     let attempt = async |(flags, status, message): (Vec<&str>, i32, &str)| {
         let ended = run(node.cli(&["run", "k", "-c", "echo ran"]).args(flags)).await;
         ended.fails(status, message);
-        assert!(ended.stdout.is_empty() && ended.stderr.is_empty() == message.is_empty(), "{ended:?}");
+        assert!(
+            ended.stdout.is_empty() && ended.stderr.is_empty() == message.is_empty(),
+            "{ended:?}"
+        );
     };
     join_all(cases.map(attempt)).await;
     for slip in [&["run", "k", "echo"][..], &["run", "k", "sh", "-c", "echo"]] {
         run(&mut node.cli(slip)).await.fails(64, "after `--`");
     }
-    assert_eq!(run(&mut node.cli(&["run", "-sn", "k", "--", "echo", "ran"])).await.ok(), "ran\n");
+    assert_eq!(
+        run(&mut node.cli(&["run", "-sn", "k", "--", "echo", "ran"]))
+            .await
+            .ok(),
+        "ran\n"
+    );
 }
 
 #[tokio::test]
 async fn signals_leave_the_queue_or_are_forwarded() {
     let node = Node::memory().await;
-    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT] {
+    for signal in [
+        Signal::SIGINT,
+        Signal::SIGTERM,
+        Signal::SIGHUP,
+        Signal::SIGQUIT,
+    ] {
         let script = format!(
             r#"trap '"$0" status k; exit 9' {}; echo ready; while :; do sleep 0.02; done"#,
             signal as i32
         );
-        let mut holder = Process::spawn(node.cli(&["run", "k", "--", "sh", "-c", &script]).arg(binary()));
+        let mut holder = Process::spawn(
+            node.cli(&["run", "k", "--", "sh", "-c", &script])
+                .arg(binary()),
+        );
         holder.says("ready").await;
         let mut waiter = Process::spawn(&mut node.cli(&["run", "k", "--", "true"]));
         node.has_waiting("k", 1).await;
@@ -96,7 +137,10 @@ async fn signals_leave_the_queue_or_are_forwarded() {
 
         holder.signal(signal);
         let ended = holder.ended().await;
-        assert!(ended.status == 9 && ended.stdout.contains("exclusive"), "released too early: {ended:?}");
+        assert!(
+            ended.status == 9 && ended.stdout.contains("exclusive"),
+            "released too early: {ended:?}"
+        );
         assert!(!node.is_locked("k").await);
     }
 }
@@ -104,7 +148,8 @@ async fn signals_leave_the_queue_or_are_forwarded() {
 #[tokio::test]
 async fn a_force_ends_the_whole_group() {
     let node = Node::memory().await;
-    let (mut wrapper, grandchild) = start_stubborn(&mut node.cli(&["run", "k", "--ttl", "1h"])).await;
+    let (mut wrapper, grandchild) =
+        start_stubborn(&mut node.cli(&["run", "k", "--ttl", "1h"])).await;
     node.delete("k?force=true").await.is(204);
     let ended = wrapper.ended().await;
     ended.fails(76, "was lost");
@@ -117,7 +162,8 @@ async fn the_group_is_dead_before_the_next_holder_starts() {
     let mishap = async |key: &str| {
         let link = Proxy::to(node.port).await;
         let (mut wrapper, grandchild) =
-            start_stubborn(&mut node.cli(&["run", key, "--ttl", "4", "--url", &link.url("http")])).await;
+            start_stubborn(&mut node.cli(&["run", key, "--ttl", "4", "--url", &link.url("http")]))
+                .await;
         let successor = node.queue(key, "").await;
         match key {
             "silent-network" => link.set(Traffic::Held),
@@ -134,7 +180,9 @@ async fn the_group_is_dead_before_the_next_holder_starts() {
                     .stdout
                 };
                 let first = watchdog().await;
-                run(Command::new("sh").args(["-c", &format!("kill -9 {first}")])).await.ok();
+                run(Command::new("sh").args(["-c", &format!("kill -9 {first}")]))
+                    .await
+                    .ok();
                 until(async || ![&first, ""].contains(&&*watchdog().await)).await;
                 wrapper.signal(Signal::SIGKILL);
             }
@@ -148,13 +196,26 @@ async fn the_group_is_dead_before_the_next_holder_starts() {
             wrapper.ended().await.fails(76, "was lost");
         }
     };
-    join_all(["silent-network", "wrapper-killed", "both-killed", "wrapper-stopped"].map(mishap)).await;
+    join_all(
+        [
+            "silent-network",
+            "wrapper-killed",
+            "both-killed",
+            "wrapper-stopped",
+        ]
+        .map(mishap),
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn what_the_child_leaves_behind_is_ended_before_the_release() {
     let node = Node::memory().await;
-    assert!(!is_alive(&run(&mut node.cli(&["run", "k", "-c", "sleep 120 & echo $!"])).await.ok()));
+    assert!(!is_alive(
+        &run(&mut node.cli(&["run", "k", "-c", "sleep 120 & echo $!"]))
+            .await
+            .ok()
+    ));
 }
 
 #[tokio::test]
@@ -192,8 +253,14 @@ async fn a_long_wait_keeps_its_place_through_a_proxy_with_an_idle_limit() {
     let proxy = Proxy::to(node.port).await;
     proxy.set(Traffic::IdleLimit(Duration::from_secs(2)));
     node.take("k?ttl=5.5s").await;
-    let mut early =
-        Process::spawn(&mut node.cli(&["run", "k", "--url", &proxy.url("http"), "-c", "echo $LATCHD_FENCE"]));
+    let mut early = Process::spawn(&mut node.cli(&[
+        "run",
+        "k",
+        "--url",
+        &proxy.url("http"),
+        "-c",
+        "echo $LATCHD_FENCE",
+    ]));
     node.has_waiting("k", 1).await;
     let late = node.take("k?wait=30s").await;
     assert!(early.ended().await.ok().trim().parse::<u64>().unwrap() < late.fence());
@@ -202,11 +269,18 @@ async fn a_long_wait_keeps_its_place_through_a_proxy_with_an_idle_limit() {
 
 #[tokio::test]
 async fn fail_open_runs_without_the_store_and_says_so() {
-    let node =
-        Node::launch(&mut latchd(&["serve", "--store", &format!("redis://127.0.0.1:{}", free_port())])).await;
-    let ended = run(&mut node.cli(&["run", "k", "--fail-open", "-c", r#"echo "[$LATCHD_FENCE]""#])).await;
+    let node = Node::launch(&mut latchd(&[
+        "serve",
+        "--store",
+        &format!("redis://127.0.0.1:{}", free_port()),
+    ]))
+    .await;
+    let ended =
+        run(&mut node.cli(&["run", "k", "--fail-open", "-c", r#"echo "[$LATCHD_FENCE]""#])).await;
     assert!(ended.stderr.contains("without the lock") && ended.ok() == "[]\n");
-    run(&mut node.cli(&["run", "k", "--", "true"])).await.fails(69, "cannot reach Redis");
+    run(&mut node.cli(&["run", "k", "--", "true"]))
+        .await
+        .fails(69, "cannot reach Redis");
 }
 
 /// An interactive shell on a pseudo-terminal, which `script` provides.
@@ -223,9 +297,14 @@ impl Terminal {
             .args(["-qfc", "bash --norc --noediting -i", "/dev/null"])
             .env("SHELL", "/bin/sh")
             .env("HISTFILE", "/dev/null");
-        let session =
-            Process::spawn_with_input(command.env("LATCHD_URL", &node.url).env("L", binary()), input);
-        Self { session, keyboard: std::os::fd::OwnedFd::from(keyboard).into() }
+        let session = Process::spawn_with_input(
+            command.env("LATCHD_URL", &node.url).env("L", binary()),
+            input,
+        );
+        Self {
+            session,
+            keyboard: std::os::fd::OwnedFd::from(keyboard).into(),
+        }
     }
 
     /// Types `keys`, and waits until `answer` appears after them.
@@ -242,7 +321,12 @@ async fn on_a_terminal_it_shows_the_wait_and_passes_on_input_ctrl_z_and_ctrl_c()
     let holder = node.take("k?owner=deploy-bot%1B[2J").await;
     let mut terminal = Terminal::open(&node);
     let echo = r#"-c 'echo "ready $((1+1))"; while read line; do echo "got $line"; done'"#;
-    terminal.enter(&format!("$L run k {echo}\n"), r#"waiting 1s for "k", held by deploy-bot\u{1b}[2J"#).await;
+    terminal
+        .enter(
+            &format!("$L run k {echo}\n"),
+            r#"waiting 1s for "k", held by deploy-bot\u{1b}[2J"#,
+        )
+        .await;
     node.release(&holder).await.is(204);
     terminal.session.says("ready 2").await;
     terminal.enter("one\n", "got one").await;
@@ -268,9 +352,16 @@ async fn on_a_terminal_it_shows_the_wait_and_passes_on_input_ctrl_z_and_ctrl_c()
     assert!(!terminal.session.stdout().contains("went on 6"));
 
     // In a pipeline the command gets the terminal when it asks for it.
-    terminal.enter(&format!("$L run k {echo} | cat\n"), "ready 2").await;
+    terminal
+        .enter(&format!("$L run k {echo} | cat\n"), "ready 2")
+        .await;
     terminal.enter("three\n", "got three").await;
     terminal.enter("\x04", "").await;
     node.frees("k").await;
-    terminal.enter("$L run k -- /no/such/program; echo status $?\n", "status 127").await;
+    terminal
+        .enter(
+            "$L run k -- /no/such/program; echo status $?\n",
+            "status 127",
+        )
+        .await;
 }

@@ -26,12 +26,20 @@ async fn sigterm_answers_waiters_ends_streams_and_keeps_leases() {
     let folder = TempDir::new().unwrap();
     let [mut node] = nodes(&format!("file:{}", folder.path().display())).await;
     let (grant, mut events) = (node.take("k?ttl=1h").await, node.events("").await);
-    let waiters = [(); 100].map(|()| tokio::spawn(Reply::to(node.request(Method::POST, "k?wait=1m"))));
+    let waiters =
+        [(); 100].map(|()| tokio::spawn(Reply::to(node.request(Method::POST, "k?wait=1m"))));
     node.has_waiting("k", 100).await;
     let _stalled = connect(&node, "POST /locks/x HTTP/1.1\r\n").await;
     node.process.signal(Signal::SIGTERM);
     for waiter in waiters {
-        assert!(waiter.await.unwrap().fails(503, "shutting_down", "another").body["ticket"].is_string());
+        assert!(
+            waiter
+                .await
+                .unwrap()
+                .fails(503, "shutting_down", "another")
+                .body["ticket"]
+                .is_string()
+        );
     }
     assert!(events.next().await.is_none());
     node.process.ended().await.ok();
@@ -43,33 +51,50 @@ async fn sigterm_answers_waiters_ends_streams_and_keeps_leases() {
 async fn each_limit_refuses_clearly_and_spares_holders() {
     let limits = "--store memory --max-keys 2 --max-holders 2 --max-waiters 1 --max-leases 4 --max-streams 1 --max-body 100";
     let node = Node::start(&limits.split(' ').collect::<Vec<_>>()).await;
-    node.set(Method::POST, json!({"keys": ["a", "b", "c"]})).await.fails(413, "too_large", "--max-keys");
-    Reply::to(node.request(Method::POST, "k").body(" ".repeat(101))).await.fails(
-        413,
-        "too_large",
-        "--max-body",
-    );
+    node.set(Method::POST, json!({"keys": ["a", "b", "c"]}))
+        .await
+        .fails(413, "too_large", "--max-keys");
+    Reply::to(node.request(Method::POST, "k").body(" ".repeat(101)))
+        .await
+        .fails(413, "too_large", "--max-body");
     let mut chunked = connect(
         &node,
-        &format!("POST /locks/k HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n65\r\n{:101}\r\n", ""),
+        &format!(
+            "POST /locks/k HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n65\r\n{:101}\r\n",
+            ""
+        ),
     )
     .await;
     let mut status_line = [0; 12];
     chunked.read_exact(&mut status_line).await.unwrap();
     assert_eq!(&status_line, b"HTTP/1.1 413");
 
-    let readers = [node.take("r?mode=shared").await, node.take("r?mode=shared").await];
-    node.post("r?mode=shared&wait=1m").await.fails(429, "limit_reached", "--max-holders");
+    let readers = [
+        node.take("r?mode=shared").await,
+        node.take("r?mode=shared").await,
+    ];
+    node.post("r?mode=shared&wait=1m")
+        .await
+        .fails(429, "limit_reached", "--max-holders");
     let waiter = node.queue("r", "").await;
     assert_eq!(
-        node.post("r?wait=1m").await.fails(429, "limit_reached", "--max-waiters").header("retry-after"),
+        node.post("r?wait=1m")
+            .await
+            .fails(429, "limit_reached", "--max-waiters")
+            .header("retry-after"),
         "1"
     );
-    node.set(Method::POST, json!({"keys": ["a", "b"], "lease": LEASE})).await.is(201);
-    node.post("c").await.fails(429, "limit_reached", "--max-leases");
+    node.set(Method::POST, json!({"keys": ["a", "b"], "lease": LEASE}))
+        .await
+        .is(201);
+    node.post("c")
+        .await
+        .fails(429, "limit_reached", "--max-leases");
     node.post(&format!("a?lease={LEASE}")).await.is(200);
     let stream = node.events("").await;
-    node.get("/events").await.fails(429, "limit_reached", "--max-streams");
+    node.get("/events")
+        .await
+        .fails(429, "limit_reached", "--max-streams");
 
     for reader in &readers {
         node.renew(reader).await.is(200);
@@ -78,23 +103,44 @@ async fn each_limit_refuses_clearly_and_spares_holders() {
     waiter.await.unwrap().is(201);
     node.take("c").await;
     drop(stream);
-    until(async || node.request(Method::GET, "/events").send().await.unwrap().status() == 200).await;
+    until(async || {
+        node.request(Method::GET, "/events")
+            .send()
+            .await
+            .unwrap()
+            .status()
+            == 200
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn slow_clients_are_cut_off_but_long_waits_are_not() {
-    let node =
-        Node::start(&["--store", "memory", "--header-timeout", "500ms", "--body-timeout", "500ms"]).await;
+    let node = Node::start(&[
+        "--store",
+        "memory",
+        "--header-timeout",
+        "500ms",
+        "--body-timeout",
+        "500ms",
+    ])
+    .await;
     let holder = node.take("k").await;
     let waiter = node.queue("k", "").await;
     for (start, reply) in [
         ("", ""),
         ("PRI * ", ""),
         ("POST /locks/a HTTP/1.1\r\nho", ""),
-        ("POST /locks/a HTTP/1.1\r\ncontent-length: 9\r\n\r\nttl", "--body-timeout"),
+        (
+            "POST /locks/a HTTP/1.1\r\ncontent-length: 9\r\n\r\nttl",
+            "--body-timeout",
+        ),
     ] {
         let (mut socket, mut text) = (connect(&node, start).await, String::new());
-        timeout(PATIENCE, socket.read_to_string(&mut text)).await.unwrap().unwrap();
+        timeout(PATIENCE, socket.read_to_string(&mut text))
+            .await
+            .unwrap()
+            .unwrap();
         assert!(text.contains(reply), "{text}");
     }
     assert!(!node.is_locked("a").await);
@@ -110,10 +156,18 @@ async fn with_no_descriptors_left_holders_still_renew_and_release() {
         .arg(binary())
         .args(["serve", "--store", "memory"]);
     let mut node = Node::launch(&mut command).await;
-    node.http = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
+    node.http = reqwest::Client::builder()
+        .no_proxy()
+        .pool_max_idle_per_host(0)
+        .build()
+        .unwrap();
     let (holder, _blocker) = (node.take("mine").await, node.take("hot?ttl=1h").await);
-    let flood = join_all((0..300).map(|_| connect(&node, "POST /locks/hot?wait=1h HTTP/1.1\r\n\r\n"))).await;
-    node.post("new").await.fails(429, "limit_reached", "ulimit -n");
+    let flood =
+        join_all((0..300).map(|_| connect(&node, "POST /locks/hot?wait=1h HTTP/1.1\r\n\r\n")))
+            .await;
+    node.post("new")
+        .await
+        .fails(429, "limit_reached", "ulimit -n");
     node.renew(&holder).await.is(200);
     node.release(&holder).await.is(204);
     drop(flood);
@@ -127,7 +181,12 @@ async fn a_stream_that_is_not_read_lags_and_holds_nobody_up() {
     let body = json!({"keys": (0..1000).map(|n| n.to_string()).collect::<Vec<_>>(), "lease": LEASE, "owner": "o".repeat(1000)});
     for _ in 0..25 {
         node.set(Method::POST, body.clone()).await.is(201);
-        node.set(Method::DELETE, json!({"keys": body["keys"], "lease": LEASE})).await.is(204);
+        node.set(
+            Method::DELETE,
+            json!({"keys": body["keys"], "lease": LEASE}),
+        )
+        .await
+        .is(204);
     }
     while events.next().await.unwrap().0 != "lagged" {}
     node.take("after").await;
@@ -149,19 +208,41 @@ async fn https_and_http2_carry_a_thousand_waiters_on_one_connection() {
     ]))
     .await;
     secure.url = secure.url.replace("http:", "https:");
-    secure.http = reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build().unwrap();
+    secure.http = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([ca])
+        .build()
+        .unwrap();
     let mut plain = Node::memory().await;
-    plain.http = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
+    plain.http = reqwest::Client::builder()
+        .no_proxy()
+        .http2_prior_knowledge()
+        .build()
+        .unwrap();
     for node in [&secure, &plain] {
-        assert_eq!(node.request(Method::POST, "k").send().await.unwrap().version(), reqwest::Version::HTTP_2);
-        let waiters =
-            [(); 1000].map(|()| tokio::spawn(Reply::try_to(node.request(Method::POST, "k?wait=1m"))));
+        assert_eq!(
+            node.request(Method::POST, "k")
+                .send()
+                .await
+                .unwrap()
+                .version(),
+            reqwest::Version::HTTP_2
+        );
+        let waiters = [(); 1000]
+            .map(|()| tokio::spawn(Reply::try_to(node.request(Method::POST, "k?wait=1m"))));
         node.has_waiting("k", 1000).await;
         waiters.iter().for_each(tokio::task::JoinHandle::abort);
         node.has_waiting("k", 0).await;
     }
-    assert!(run(&mut secure.cli(&["status", "k", "--ca", &files.ca])).await.ok().contains("exclusive"));
-    run(&mut secure.cli(&["status", "k"])).await.fails(69, "certificate");
+    assert!(
+        run(&mut secure.cli(&["status", "k", "--ca", &files.ca]))
+            .await
+            .ok()
+            .contains("exclusive")
+    );
+    run(&mut secure.cli(&["status", "k"]))
+        .await
+        .fails(69, "certificate");
 }
 
 #[tokio::test]
@@ -179,16 +260,23 @@ async fn metrics_and_logs_tell_what_happened_and_no_secret() {
     .await;
     node.token = Some("top-secret");
     node.take("private-key?ttl=100ms").await;
-    let grant = node.take(&format!("private-key?wait=30s&lease={LEASE}")).await;
+    let grant = node
+        .take(&format!("private-key?wait=30s&lease={LEASE}"))
+        .await;
     node.post("private-key").await.is(409);
     node.renew(&grant).await.is(200);
     let _waiter = node.queue("private-key", "").await;
-    let force =
-        Reply::to(node.request(Method::DELETE, "private-key?force=true").header("x-request-id", "mine"))
-            .await;
+    let force = Reply::to(
+        node.request(Method::DELETE, "private-key?force=true")
+            .header("x-request-id", "mine"),
+    )
+    .await;
     assert_eq!(force.header("x-request-id"), "mine");
     for (name, value) in [
-        (r#"requests_total{operation="acquire",outcome="locked"}"#, 1.0),
+        (
+            r#"requests_total{operation="acquire",outcome="locked"}"#,
+            1.0,
+        ),
         ("grants_total", 3.0),
         ("expiries_total", 1.0),
         ("forces_total", 1.0),
@@ -199,16 +287,33 @@ async fn metrics_and_logs_tell_what_happened_and_no_secret() {
     ] {
         assert_eq!(node.metric(name).await, value, "{name}");
     }
-    assert!(!node.get("/metrics").await.body.to_string().contains("private-key"));
+    assert!(
+        !node
+            .get("/metrics")
+            .await
+            .body
+            .to_string()
+            .contains("private-key")
+    );
 
     let log = node.process.stderr();
-    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let forces: Vec<_> = lines.iter().filter(|line| line["message"] == "force").collect();
+    let lines: Vec<Value> = log
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let forces: Vec<_> = lines
+        .iter()
+        .filter(|line| line["message"] == "force")
+        .collect();
     assert!(
         forces.len() == 1 && forces[0]["token"] == "--token" && forces[0]["request_id"] == "mine",
         "{forces:?}"
     );
-    assert!(lines.iter().any(|line| line["request_id"] == grant.header("x-request-id")));
+    assert!(
+        lines
+            .iter()
+            .any(|line| line["request_id"] == grant.header("x-request-id"))
+    );
     assert!(!log.contains(LEASE) && !log.contains("top-secret"));
 
     let quiet = Node::memory().await;
@@ -220,7 +325,13 @@ async fn metrics_and_logs_tell_what_happened_and_no_secret() {
 async fn the_example_alerts_name_real_metrics() {
     let rules = crate::support::project("deploy/alerts.yaml");
     let metrics = Node::memory().await.get("/metrics").await.body.to_string();
-    for word in std::fs::read_to_string(rules).unwrap().split(|c: char| !c.is_alphanumeric() && c != '_') {
-        assert!(!word.starts_with("latchd_") || metrics.contains(word), "{word}");
+    for word in std::fs::read_to_string(rules)
+        .unwrap()
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+    {
+        assert!(
+            !word.starts_with("latchd_") || metrics.contains(word),
+            "{word}"
+        );
     }
 }

@@ -33,42 +33,73 @@ struct Stage {
 
 #[test]
 fn transcripts_play_as_written() {
-    let files: Vec<_> =
-        std::fs::read_dir(project("tests/transcripts")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let files: Vec<_> = std::fs::read_dir(project("tests/transcripts"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     assert!(!files.is_empty());
     for path in files {
         let script = std::fs::read_to_string(&path).unwrap();
-        assert_matches_file(&path, &in_virtual_time(LocalSet::new().run_until(play(&script))));
+        assert_matches_file(
+            &path,
+            &in_virtual_time(LocalSet::new().run_until(play(&script))),
+        );
     }
 }
 
 async fn play(script: &str) -> String {
-    let world = World::new(Simulated::new(1, fastrand::Rng::with_seed(0)), &[Duration::ZERO; 2]);
+    let world = World::new(
+        Simulated::new(1, fastrand::Rng::with_seed(0)),
+        &[Duration::ZERO; 2],
+    );
     sleep(Duration::from_secs(3)).await;
     let (output, fences, tickets) = Default::default();
-    let stage = Rc::new(Stage { world, started: Instant::now(), output, fences, tickets });
-    let (mut requests, mut snapshot, mut commits) =
-        (HashMap::<&str, AbortHandle>::new(), None, stage.world.store.lock().commits);
+    let stage = Rc::new(Stage {
+        world,
+        started: Instant::now(),
+        output,
+        fences,
+        tickets,
+    });
+    let (mut requests, mut snapshot, mut commits) = (
+        HashMap::<&str, AbortHandle>::new(),
+        None,
+        stage.world.store.lock().commits,
+    );
     for line in script.lines().filter(|line| !line.starts_with(' ')) {
         writeln!(stage.output.borrow_mut(), "{line}").unwrap();
-        let Some(command) = line.strip_prefix("> ") else { continue };
+        let Some(command) = line.strip_prefix("> ") else {
+            continue;
+        };
         let store = || stage.world.store.lock();
         let set_links = |state| [0, 1].map(|node| stage.world.set_link(node, state));
         match command.split(' ').collect::<Vec<_>>()[..] {
             ["sleep", time] => sleep(duration(time)).await,
-            ["count", "commits"] => stage.say(format!("{} since the last count", store().commits - commits)),
+            ["count", "commits"] => stage.say(format!(
+                "{} since the last count",
+                store().commits - commits
+            )),
             ["crash", "node", node] => stage.world.crash(node.parse::<usize>().unwrap() - 1),
             ["store", "is", "flushed"] => store().flush(0),
             ["store", "takes", "a", "snapshot"] => snapshot = Some(store().tables[0].clone()),
-            ["store", "restarts", "from", "the", "snapshot"] => store().replace(0, snapshot.clone().unwrap()),
-            ["store", "clock", "steps", "forward", time] => store().clock_zero += micros(duration(time)),
-            ["store", "clock", "steps", "back", time] => store().clock_zero -= micros(duration(time)),
+            ["store", "restarts", "from", "the", "snapshot"] => {
+                store().replace(0, snapshot.clone().unwrap())
+            }
+            ["store", "clock", "steps", "forward", time] => {
+                store().clock_zero += micros(duration(time))
+            }
+            ["store", "clock", "steps", "back", time] => {
+                store().clock_zero -= micros(duration(time))
+            }
             ["store", "refuses"] => _ = set_links(LinkState::Refusing),
             ["store", "hangs"] => _ = set_links(LinkState::Hanging),
             ["store", "is", "back"] => _ = set_links(LinkState::Up),
             [client, "hangs", "up"] => requests[client].abort(),
             [client, ..] => {
-                _ = requests.insert(client, spawn_local(stage.clone().request(command.into())).abort_handle())
+                _ = requests.insert(
+                    client,
+                    spawn_local(stage.clone().request(command.into())).abort_handle(),
+                )
             }
             [] => {}
         }
@@ -82,21 +113,37 @@ async fn play(script: &str) -> String {
 
 impl Stage {
     fn say(&self, text: String) {
-        writeln!(self.output.borrow_mut(), "    {:.1}s  {text}", self.started.elapsed().as_secs_f64())
-            .unwrap();
+        writeln!(
+            self.output.borrow_mut(),
+            "    {:.1}s  {text}",
+            self.started.elapsed().as_secs_f64()
+        )
+        .unwrap();
     }
 
     /// `CLIENT VERB KEY,KEY… NAME=VALUE…`
     async fn request(self: Rc<Self>, command: String) {
         let words: Vec<_> = command.split(' ').collect();
-        let options: HashMap<_, _> = words[3..].iter().map(|word| word.split_once('=').unwrap()).collect();
-        let node = options.get("node").map_or(0, |node| node.parse::<usize>().unwrap() - 1);
-        let outcome = self.world.on(node, async |service| self.ask(&service, &words, &options).await).await;
+        let options: HashMap<_, _> = words[3..]
+            .iter()
+            .map(|word| word.split_once('=').unwrap())
+            .collect();
+        let node = options
+            .get("node")
+            .map_or(0, |node| node.parse::<usize>().unwrap() - 1);
+        let outcome = self
+            .world
+            .on(node, async |service| {
+                self.ask(&service, &words, &options).await
+            })
+            .await;
         let text = match outcome {
             None => "no reply".into(),
             Some(Ok(text)) => text,
             Some(Err(Refusal::Locked(state, ticket))) => {
-                self.tickets.borrow_mut().extend(ticket.map(|ticket| (words[0].into(), ticket)));
+                self.tickets
+                    .borrow_mut()
+                    .extend(ticket.map(|ticket| (words[0].into(), ticket)));
                 format!("409 {}", self.state(&state))
             }
             Some(Err(Refusal::NotHeld(key))) => format!("410 does not hold {key}"),
@@ -113,8 +160,13 @@ impl Stage {
         words: &[&str],
         options: &HashMap<&str, &str>,
     ) -> Result<String, Refusal> {
-        let (client, keys): (_, Keys) =
-            (words[0], words[2].split(',').map(|key| key.parse().unwrap()).collect());
+        let (client, keys): (_, Keys) = (
+            words[0],
+            words[2]
+                .split(',')
+                .map(|key| key.parse().unwrap())
+                .collect(),
+        );
         let lease: Lease = format!("{client:_<16}").parse().unwrap();
         let time = |name| options.get(name).map(|time| duration(time));
         let ttl = time("ttl").map(|ttl| ttl.try_into().unwrap());
@@ -126,31 +178,56 @@ impl Stage {
                 } else {
                     Mode::Exclusive
                 };
-                let (ttl, min_hold) =
-                    (ttl.unwrap_or(latchd::lock::Ttl::DEFAULT), time("min_hold").map_or(0, micros));
-                let claim = Claim { lease, owner: client.parse().ok(), mode, limit, ttl, min_hold };
+                let (ttl, min_hold) = (
+                    ttl.unwrap_or(latchd::lock::Ttl::DEFAULT),
+                    time("min_hold").map_or(0, micros),
+                );
+                let claim = Claim {
+                    lease,
+                    owner: client.parse().ok(),
+                    mode,
+                    limit,
+                    ttl,
+                    min_hold,
+                };
                 let ticket = options.get("ticket").map(|_| self.tickets.borrow()[client]);
                 let grant = service
                     .acquire(
                         keys,
-                        Acquire { claim, named: true, wait: time("wait").map_or(0, micros), ticket },
+                        Acquire {
+                            claim,
+                            named: true,
+                            wait: time("wait").map_or(0, micros),
+                            ticket,
+                        },
                     )
                     .await?;
                 format!(
                     "{} {}",
-                    if grant.repeat { "200 repeat," } else { "201 granted," },
+                    if grant.repeat {
+                        "200 repeat,"
+                    } else {
+                        "201 granted,"
+                    },
                     self.grant(&grant)
                 )
             }
-            "renews" => format!("200 renewed, {}", self.grant(&service.renew(keys, lease, ttl).await?)),
+            "renews" => format!(
+                "200 renewed, {}",
+                self.grant(&service.renew(keys, lease, ttl).await?)
+            ),
             "releases" => service
                 .release(keys, lease, options.contains_key("min_hold"))
                 .await
                 .map(|()| "204 released".into())?,
             "forces" => {
-                let fence =
-                    options.get("fence").map(|nth| self.fences.borrow()[nth.parse::<usize>().unwrap() - 1]);
-                service.force(keys, fence).await.map(|()| "204 forced".into())?
+                let fence = options
+                    .get("fence")
+                    .map(|nth| self.fences.borrow()[nth.parse::<usize>().unwrap() - 1]);
+                service
+                    .force(keys, fence)
+                    .await
+                    .map(|()| "204 forced".into())?
             }
             "inspects" => self.state(&service.inspect(keys[0].clone()).await?),
             verb => panic!("unknown verb {verb}"),
@@ -163,15 +240,32 @@ impl Stage {
             assert!(fences.last() < Some(&fence), "a fence fell");
             fences.push(fence);
         }
-        format!("fence {}, {} left", fences.partition_point(|other| *other <= fence), seconds(grant.left))
+        format!(
+            "fence {}, {} left",
+            fences.partition_point(|other| *other <= fence),
+            seconds(grant.left)
+        )
     }
 
     fn state(&self, state: &KeyState) -> String {
         let holder = |holder: &latchd::lock::Holder| {
-            format!("{} ({} left)", holder.owner.as_ref().unwrap(), seconds(holder.frees_at() - state.now))
+            format!(
+                "{} ({} left)",
+                holder.owner.as_ref().unwrap(),
+                seconds(holder.frees_at() - state.now)
+            )
         };
-        let holders = state.holders.iter().map(holder).collect::<Vec<_>>().join(", ");
-        let who = if holders.is_empty() { "free".into() } else { format!("held by {holders}") };
+        let holders = state
+            .holders
+            .iter()
+            .map(holder)
+            .collect::<Vec<_>>()
+            .join(", ");
+        let who = if holders.is_empty() {
+            "free".into()
+        } else {
+            format!("held by {holders}")
+        };
         format!("{} is {who}, {} waiting", state.key, state.waiting)
     }
 }

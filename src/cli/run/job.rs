@@ -36,13 +36,21 @@ impl Job {
         // In a pipeline a pager may need the terminal, so there the command gets it only on asking.
         let terminal = Terminal::open();
         let interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
-        let handed = terminal.as_ref().filter(|_| interactive).and_then(Terminal::try_clone);
+        let handed = terminal
+            .as_ref()
+            .filter(|_| interactive)
+            .and_then(Terminal::try_clone);
         let (own_group, enlist) = (getpgrp(), watchdog.enlister()?);
         let before_exec = move || {
-            handed.iter().for_each(|terminal| _ = terminal.pass(own_group, getpid()));
+            handed
+                .iter()
+                .for_each(|terminal| _ = terminal.pass(own_group, getpid()));
             enlist()
         };
-        #[expect(unsafe_code, reason = "the watchdog must know of the command before its first instruction")]
+        #[expect(
+            unsafe_code,
+            reason = "the watchdog must know of the command before its first instruction"
+        )]
         // SAFETY: the closure makes only system calls that are safe after a fork, and allocates nothing.
         let started = unsafe { command.process_group(0).pre_exec(before_exec) }.spawn();
         match started {
@@ -65,7 +73,10 @@ impl Job {
     pub fn forward(&mut self, signal: Signal) {
         self.interrupted |= signal == Signal::SIGINT;
         killpg(self.group, signal).ok();
-        if matches!(signal, Signal::SIGTERM | Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT) {
+        if matches!(
+            signal,
+            Signal::SIGTERM | Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT
+        ) {
             // A stopped process would never see it.
             killpg(self.group, Signal::SIGCONT).ok();
         }
@@ -74,11 +85,16 @@ impl Job {
     /// Takes in what has become of the command. Returns how to exit, once it has ended.
     pub async fn follow(&mut self, guard: &Guard) -> Option<Exit> {
         while let Some((child, status)) = next_change_in_a_child() {
-            match status.stopped_signal().and_then(|signal| Signal::try_from(signal).ok()) {
+            match status
+                .stopped_signal()
+                .and_then(|signal| Signal::try_from(signal).ok())
+            {
                 Some(signal) if child == self.group => self.suspend(signal, guard).await,
                 Some(_) => {}
                 None if child == self.group => return Some(self.exit_for(status)),
-                None if guard.loss().is_none() => self.watchdog.replace_if_it_was(child, self.group),
+                None if guard.loss().is_none() => {
+                    self.watchdog.replace_if_it_was(child, self.group)
+                }
                 None => _ = self.watchdog.forget_if_it_was(child),
             }
         }
@@ -89,10 +105,19 @@ impl Job {
         // If Ctrl-C went to the command alone, the script that started this process has yet to hear of it.
         let interrupt = (status.signal() == Some(Signal::SIGINT as i32)).then(|| {
             let had_terminal = self.pass_terminal(self.group, getpgrp());
-            if had_terminal && !self.interrupted { Pid::from_raw(0) } else { getpid() }
+            if had_terminal && !self.interrupted {
+                Pid::from_raw(0)
+            } else {
+                getpid()
+            }
         });
-        let status = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default());
-        Exit { interrupt, ..Exit::silent(status as u8) }
+        let status = status
+            .code()
+            .unwrap_or_else(|| 128 + status.signal().unwrap_or_default());
+        Exit {
+            interrupt,
+            ..Exit::silent(status as u8)
+        }
     }
 
     /// Stops along with the command, so that the shell sees Ctrl-Z, and goes on with it after `fg`.
@@ -104,9 +129,16 @@ impl Job {
                 return;
             }
             // The terminal would have stopped the whole pipeline that this process is part of.
-            let stopping = if had_terminal { Pid::from_raw(0) } else { getpid() };
-            with_handler(Signal::SIGTSTP, SigHandler::SigDfl, |_| kill(stopping, Signal::SIGTSTP).ok());
-            let has_terminal = (had_terminal || wants_terminal) && self.pass_terminal(getpgrp(), self.group);
+            let stopping = if had_terminal {
+                Pid::from_raw(0)
+            } else {
+                getpid()
+            };
+            with_handler(Signal::SIGTSTP, SigHandler::SigDfl, |_| {
+                kill(stopping, Signal::SIGTSTP).ok()
+            });
+            let has_terminal =
+                (had_terminal || wants_terminal) && self.pass_terminal(getpgrp(), self.group);
             if wants_terminal && !has_terminal {
                 // With no shell above, the stop has no effect, and the command would ask again at once.
                 sleep(Duration::from_millis(20)).await;
@@ -146,12 +178,17 @@ impl Job {
     }
 
     fn pass_terminal(&self, from: Pid, to: Pid) -> bool {
-        self.terminal.as_ref().is_some_and(|terminal| terminal.pass(from, to))
+        self.terminal
+            .as_ref()
+            .is_some_and(|terminal| terminal.pass(from, to))
     }
 }
 
 /// nix's `waitpid` reaps a child that a real-time signal has ended, and then loses its id.
-#[expect(unsafe_code, reason = "the standard library cannot wait for any child, or for a stop")]
+#[expect(
+    unsafe_code,
+    reason = "the standard library cannot wait for any child, or for a stop"
+)]
 fn next_change_in_a_child() -> Option<(Pid, ExitStatus)> {
     let mut status = 0;
     // SAFETY: `status` outlives the call.

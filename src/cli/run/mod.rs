@@ -54,7 +54,12 @@ pub struct Run {
     #[arg(long, value_parser = duration, value_name = "DURATION")]
     ttl: Option<Duration>,
     /// Run this with the shell, in place of a COMMAND
-    #[arg(short = 'c', long = "command", conflicts_with = "command", value_name = "SCRIPT")]
+    #[arg(
+        short = 'c',
+        long = "command",
+        conflicts_with = "command",
+        value_name = "SCRIPT"
+    )]
     script: Option<OsString>,
     /// The command and its arguments
     #[arg(last = true)]
@@ -72,11 +77,21 @@ impl Run {
         let (mut command, client) = (self.command()?, self.service.client()?);
         let mut signals = Signals::ending()?;
         let watchdog = Watchdog::start()?;
-        let held = self.take.take(&client, self.ttl, None, &mut signals).await.map_err(|exit| {
-            // Under cron a busy lock is the usual case, and any output would be mailed.
-            let quiet = exit.code == Some(Code::Locked) && !self.json() && !std::io::stderr().is_terminal();
-            if quiet { Exit::silent(exit.status) } else { exit }
-        })?;
+        let held = self
+            .take
+            .take(&client, self.ttl, None, &mut signals)
+            .await
+            .map_err(|exit| {
+                // Under cron a busy lock is the usual case, and any output would be mailed.
+                let quiet = exit.code == Some(Code::Locked)
+                    && !self.json()
+                    && !std::io::stderr().is_terminal();
+                if quiet {
+                    Exit::silent(exit.status)
+                } else {
+                    exit
+                }
+            })?;
         let guard = client.guard(held, self.ttl).await?;
         self.announce(&mut command, guard.held());
 
@@ -85,24 +100,39 @@ impl Run {
             Ok(job) => supervise(job, &guard, &mut signals).await,
             Err(error) => {
                 // Nothing ran, so `--min-hold` has nothing to keep from running again.
-                client.release(&guard.held().keys, &guard.held().term.lease, true).await.ok();
+                client
+                    .release(&guard.held().keys, &guard.held().term.lease, true)
+                    .await
+                    .ok();
                 guard.release().await.ok();
-                let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
+                let status = if error.kind() == ErrorKind::NotFound {
+                    127
+                } else {
+                    126
+                };
                 return Err(Exit::new(
                     status,
                     format!("cannot run {:?}: {error}", self.command()?.get_program()),
                 ));
             }
         };
-        let lost = |loss: Loss, then| Exit::new(exit::LOST, format!("the lock was lost: {loss}; {then}"));
-        let exit =
-            outcome.map_err(|loss| lost(loss, "the command was stopped, so check what it left undone"))?;
+        let lost =
+            |loss: Loss, then| Exit::new(exit::LOST, format!("the lock was lost: {loss}; {then}"));
+        let exit = outcome.map_err(|loss| {
+            lost(
+                loss,
+                "the command was stopped, so check what it left undone",
+            )
+        })?;
         match guard.release().await {
-            Err(error) if error.code() == Some(Code::NotHeld) => {
-                Err(lost(Loss::Ended, "the command's last moments were unprotected"))
-            }
+            Err(error) if error.code() == Some(Code::NotHeld) => Err(lost(
+                Loss::Ended,
+                "the command's last moments were unprotected",
+            )),
             Err(error) => {
-                output::warn(&format!("the lock stays taken until its term ends, as {error}"));
+                output::warn(&format!(
+                    "the lock stays taken until its term ends, as {error}"
+                ));
                 Err(exit)
             }
             Ok(()) => Err(exit),
@@ -114,17 +144,24 @@ impl Run {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let is_program =
             |key: &&Key| std::env::split_paths(&path).any(|folder| folder.join(&***key).is_file());
-        if let Some(key) = self.take.keys[1..].iter().find(is_program).filter(|_| self.script.is_some()) {
+        if let Some(key) = self.take.keys[1..]
+            .iter()
+            .find(is_program)
+            .filter(|_| self.script.is_some())
+        {
             return Err(Exit::usage(format!(
                 "{key:?} is a program, but stands among the keys; put the command after `--`"
             )));
         }
-        let shell =
-            || std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or("/bin/sh".into());
-        let words = self
-            .script
-            .clone()
-            .map_or_else(|| self.command.clone(), |script| vec![shell(), "-c".into(), script]);
+        let shell = || {
+            std::env::var_os("SHELL")
+                .filter(|shell| !shell.is_empty())
+                .unwrap_or("/bin/sh".into())
+        };
+        let words = self.script.clone().map_or_else(
+            || self.command.clone(),
+            |script| vec![shell(), "-c".into(), script],
+        );
         let (program, arguments) = words
             .split_first()
             .ok_or_else(|| Exit::usage("put the command after `--`: latchd run KEY -- COMMAND"))?;

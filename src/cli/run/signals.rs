@@ -13,7 +13,9 @@ impl Signals {
         let mut signals = Self(Vec::new());
         signals.add(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT])?;
         // Under nohup it stays ignored, here and in the command.
-        if !with_handler(Signal::SIGHUP, SigHandler::SigIgn, |before| matches!(before, SigHandler::SigIgn)) {
+        if !with_handler(Signal::SIGHUP, SigHandler::SigIgn, |before| {
+            matches!(before, SigHandler::SigIgn)
+        }) {
             signals.add(&[Signal::SIGHUP])?;
         }
         Ok(signals)
@@ -33,10 +35,9 @@ impl Signals {
 
     pub async fn next(&mut self) -> Signal {
         poll_fn(|context| {
-            let caught = self
-                .0
-                .iter_mut()
-                .find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal));
+            let caught = self.0.iter_mut().find_map(|(signal, stream)| {
+                stream.poll_recv(context).is_ready().then_some(*signal)
+            });
             caught.map_or(Poll::Pending, Poll::Ready)
         })
         .await
@@ -44,19 +45,28 @@ impl Signals {
 
     fn add(&mut self, signals: &[Signal]) -> io::Result<()> {
         for &signal in signals {
-            self.0.push((signal, unix::signal(SignalKind::from_raw(signal as i32))?));
+            self.0
+                .push((signal, unix::signal(SignalKind::from_raw(signal as i32))?));
         }
         Ok(())
     }
 }
 
 /// Runs `action` with `signal` ignored or at its default. It is given the handler that was there.
-#[expect(unsafe_code, reason = "there is no safe way to change a signal's disposition")]
-pub fn with_handler<T>(signal: Signal, handler: SigHandler, action: impl FnOnce(SigHandler) -> T) -> T {
+#[expect(
+    unsafe_code,
+    reason = "there is no safe way to change a signal's disposition"
+)]
+pub fn with_handler<T>(
+    signal: Signal,
+    handler: SigHandler,
+    action: impl FnOnce(SigHandler) -> T,
+) -> T {
     debug_assert!(matches!(handler, SigHandler::SigIgn | SigHandler::SigDfl));
     // SAFETY: the only handlers installed are "ignore", "default" and the one that was there.
-    let install =
-        |action: &SigAction| unsafe { sigaction(signal, action) }.expect("this signal can be caught");
+    let install = |action: &SigAction| {
+        unsafe { sigaction(signal, action) }.expect("this signal can be caught")
+    };
     let before = install(&SigAction::new(handler, SaFlags::empty(), SigSet::empty()));
     let result = action(before.handler());
     install(&before);

@@ -26,20 +26,27 @@ impl Terminal {
     pub fn pass(&self, from: Pid, to: Pid) -> bool {
         // A process outside the foreground is stopped for this, unless it ignores SIGTTOU.
         tcgetpgrp(&self.0) == Ok(from)
-            && with_handler(Signal::SIGTTOU, SigHandler::SigIgn, |_| tcsetpgrp(&self.0, to).is_ok())
+            && with_handler(Signal::SIGTTOU, SigHandler::SigIgn, |_| {
+                tcsetpgrp(&self.0, to).is_ok()
+            })
     }
 
     /// Ends this process by SIGINT, along with `target`. A shell stops its script for Ctrl-C only if
     /// its child ends that way; it sees the status 130 all the same.
     pub fn interrupt(&self, target: Pid) {
         if tcgetpgrp(&self.0) == Ok(getpgrp()) && getsid(None) != Ok(getpid()) {
-            with_handler(Signal::SIGINT, SigHandler::SigDfl, |_| kill(target, Signal::SIGINT).ok());
+            with_handler(Signal::SIGINT, SigHandler::SigDfl, |_| {
+                kill(target, Signal::SIGINT).ok()
+            });
         }
     }
 
     /// Takes the terminal for `own` from a group that no longer exists.
     pub fn reclaim_from_the_dead(&self, own: Pid) {
-        if let Some(dead) = tcgetpgrp(&self.0).ok().filter(|group| killpg(*group, None).is_err()) {
+        if let Some(dead) = tcgetpgrp(&self.0)
+            .ok()
+            .filter(|group| killpg(*group, None).is_err())
+        {
             self.pass(dead, own);
         }
     }

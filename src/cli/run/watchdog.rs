@@ -55,11 +55,23 @@ impl Watchdog {
     pub fn start() -> io::Result<Self> {
         let (reader, orders) = io::pipe()?;
         // This path holds even if the binary has been replaced on disk.
-        let binary =
-            if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let binary = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe()?
+        };
         let mut command = Command::new(binary);
-        command.arg0(NAME).process_group(0).stdin(reader).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self { process: Some(command.spawn()?), orders, times: [Micros::MAX; 2] })
+        command
+            .arg0(NAME)
+            .process_group(0)
+            .stdin(reader)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        Ok(Self {
+            process: Some(command.spawn()?),
+            orders,
+            times: [Micros::MAX; 2],
+        })
     }
 
     /// What the command calls between fork and exec.
@@ -78,7 +90,9 @@ impl Watchdog {
     }
 
     pub fn pid(&self) -> Option<Pid> {
-        self.process.as_ref().map(|process| Pid::from_raw(process.id().cast_signed()))
+        self.process
+            .as_ref()
+            .map(|process| Pid::from_raw(process.id().cast_signed()))
     }
 
     /// Once it has been reaped, its process id may be someone else's.
@@ -134,12 +148,20 @@ pub fn main() -> ExitCode {
         let next = Duration::from_micros(term_at.min(kill_at).saturating_sub(now()));
         match orders.recv_timeout(next.min(LONGEST_NAP)) {
             Ok([GROUP, id, _]) => {
-                family = Some(Family::new(Pid::from_raw(id as i32), parent, Some(getpid())))
+                family = Some(Family::new(
+                    Pid::from_raw(id as i32),
+                    parent,
+                    Some(getpid()),
+                ))
             }
             Ok([_, term, kill]) => (term_at, kill_at) = (term, kill),
             Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) if !family.as_mut().is_some_and(Family::lives) => break,
-            Err(RecvTimeoutError::Disconnected) if orphaned => std::thread::sleep(Duration::from_millis(2)),
+            Err(RecvTimeoutError::Disconnected) if !family.as_mut().is_some_and(Family::lives) => {
+                break;
+            }
+            Err(RecvTimeoutError::Disconnected) if orphaned => {
+                std::thread::sleep(Duration::from_millis(2))
+            }
             Err(RecvTimeoutError::Disconnected) => {
                 (orphaned, term_at, kill_at) = (true, 0, kill_at.min(now() + micros(LAST_WORDS)));
             }
@@ -158,7 +180,11 @@ fn send(mut orders: &PipeWriter, order: [u64; 3]) -> io::Result<()> {
 }
 
 fn now() -> Micros {
-    micros(clock_gettime(CLOCK).expect("every system has this clock").into())
+    micros(
+        clock_gettime(CLOCK)
+            .expect("every system has this clock")
+            .into(),
+    )
 }
 
 fn monotonic(time: Instant) -> Micros {

@@ -12,14 +12,22 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use super::App;
 
 /// Nothing from outside, no inline script, and no framing, which could trick a user into a force.
-const POLICY: &str =
-    "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 pub fn routes() -> Router<Arc<App>> {
     Router::new()
-        .route("/", file("text/html; charset=utf-8", include_str!("index.html")))
-        .route("/dashboard.css", file("text/css", include_str!("dashboard.css")))
-        .route("/dashboard.js", file("text/javascript", include_str!("dashboard.js")))
+        .route(
+            "/",
+            file("text/html; charset=utf-8", include_str!("index.html")),
+        )
+        .route(
+            "/dashboard.css",
+            file("text/css", include_str!("dashboard.css")),
+        )
+        .route(
+            "/dashboard.js",
+            file("text/javascript", include_str!("dashboard.js")),
+        )
         .layer(SetResponseHeaderLayer::overriding(
             header::CONTENT_SECURITY_POLICY,
             HeaderValue::from_static(POLICY),
@@ -27,5 +35,11 @@ pub fn routes() -> Router<Arc<App>> {
 }
 
 fn file(content_type: &'static str, text: &'static str) -> MethodRouter<Arc<App>> {
-    get(([(header::CONTENT_TYPE, content_type), (header::CACHE_CONTROL, "no-cache")], text))
+    get((
+        [
+            (header::CONTENT_TYPE, content_type),
+            (header::CACHE_CONTROL, "no-cache"),
+        ],
+        text,
+    ))
 }

@@ -52,9 +52,13 @@ pub struct Log {
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {
-    #[error("is in use by another latchd; stop it, or choose another folder with `--store file:DIR`")]
+    #[error(
+        "is in use by another latchd; stop it, or choose another folder with `--store file:DIR`"
+    )]
     InUse,
-    #[error("has format version {0}, and this latchd reads only {FORMAT_VERSION}; run a newer latchd")]
+    #[error(
+        "has format version {0}, and this latchd reads only {FORMAT_VERSION}; run a newer latchd"
+    )]
     Version(u32),
     #[error(
         "is damaged ({0}); restore it from a copy, or wait until its leases have ended and move the folder away"
@@ -104,7 +108,10 @@ impl Log {
     }
 
     fn load(folder: &Path) -> Result<(Self, Table, usize), Fault> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
         let marker = open_private(&folder.join(MARKER))?;
         marker.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Fault::InUse,
@@ -121,7 +128,10 @@ impl Log {
         open_private(&path)?;
         let database = Connection::open(&path)?;
         // Closing must not fold a damaged write-ahead file into the database.
-        database.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        database.set_db_config(
+            rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+            true,
+        )?;
         database.pragma_update(None, "locking_mode", "exclusive")?;
         let version = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
         if ![0, FORMAT_VERSION].contains(&version) {
@@ -140,15 +150,32 @@ impl Log {
             return Err(Fault::Damaged("its log is gone".into()));
         }
 
-        let head = Head { store_id: random_id(), last_stamp: 0, first_row: 1 };
+        let head = Head {
+            store_id: random_id(),
+            last_stamp: 0,
+            first_row: 1,
+        };
         let mut table = Table::new(head.store_id, random_id());
-        let mut log = Self { database, marker, folder: folder.into(), head, last_row: 0, rewrite_row: 1 };
+        let mut log = Self {
+            database,
+            marker,
+            folder: folder.into(),
+            head,
+            last_row: 0,
+            rewrite_row: 1,
+        };
         let bytes = log.replay(&mut table)?;
         if log.last_row < synced_row {
-            return Err(Fault::Damaged(format!("it ends at write {} of {synced_row}", log.last_row)));
+            return Err(Fault::Damaged(format!(
+                "it ends at write {} of {synced_row}",
+                log.last_row
+            )));
         }
         // Saves a new store's id, and shows now rather than later whether the disk takes writes.
-        log.write(&Append { last_stamp: table.header.last_stamp, ..Append::default() })?;
+        log.write(&Append {
+            last_stamp: table.header.last_stamp,
+            ..Append::default()
+        })?;
         log.write_marker()?;
         log.marker.sync_all()?;
         File::open(folder)?.sync_all()?;
@@ -156,11 +183,16 @@ impl Log {
     }
 
     fn replay(&mut self, table: &mut Table) -> Result<usize, Fault> {
-        let mut statement = self.database.prepare("SELECT number, bytes FROM log ORDER BY number")?;
+        let mut statement = self
+            .database
+            .prepare("SELECT number, bytes FROM log ORDER BY number")?;
         let mut rows = statement.query([])?;
         let (mut bytes, mut unbroken_from) = (0, 1);
         while let Some(found) = rows.next()? {
-            let (number, row) = (found.get(0)?, found.get_ref(1)?.as_blob().unwrap_or_default());
+            let (number, row) = (
+                found.get(0)?,
+                found.get_ref(1)?.as_blob().unwrap_or_default(),
+            );
             let damaged = || Fault::Damaged(format!("write {number} fails its checksum"));
             self.head = row::replay(row, table).ok_or_else(damaged)?;
             if number != self.last_row + 1 {
@@ -170,7 +202,9 @@ impl Log {
             bytes += row.len();
         }
         if unbroken_from != self.head.first_row {
-            return Err(Fault::Damaged(format!("writes before {unbroken_from} are missing")));
+            return Err(Fault::Damaged(format!(
+                "writes before {unbroken_from} are missing"
+            )));
         }
         Ok(bytes)
     }
@@ -184,10 +218,13 @@ impl Log {
         if append.ends_rewrite {
             self.head.first_row = self.rewrite_row;
             self.database.execute_batch("BEGIN")?;
-            self.database.execute("DELETE FROM log WHERE number < ?", [self.head.first_row])?;
+            self.database
+                .execute("DELETE FROM log WHERE number < ?", [self.head.first_row])?;
         }
         let row = row::encode(&self.head, &append.entries);
-        self.database.prepare_cached("INSERT INTO log VALUES (?, ?)")?.execute((self.last_row, row))?;
+        self.database
+            .prepare_cached("INSERT INTO log VALUES (?, ?)")?
+            .execute((self.last_row, row))?;
         if append.ends_rewrite {
             self.database.execute_batch("COMMIT")?;
             self.shrink()?;
@@ -203,17 +240,27 @@ impl Log {
 
     /// Gives space back once the log needs far less than it did.
     fn shrink(&self) -> rusqlite::Result<()> {
-        let pages = |name| self.database.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
+        let pages = |name| {
+            self.database
+                .pragma_query_value(None, name, |row| row.get::<_, i64>(0))
+        };
         let (all, free) = (pages("page_count")?, pages("freelist_count")?);
         if free > 1000 + 4 * (all - free) {
-            self.database.execute_batch("VACUUM; PRAGMA wal_checkpoint(truncate);")?;
+            self.database
+                .execute_batch("VACUUM; PRAGMA wal_checkpoint(truncate);")?;
         }
         Ok(())
     }
 }
 
 fn open_private(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+    File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(path)
 }
 
 /// The number of the last row that is known to have been synced.
@@ -222,7 +269,8 @@ fn read_marker(marker: &File) -> Result<i64, Fault> {
     let text = io::read_to_string(marker).map_err(|_| damaged())?;
     match text.split_whitespace().collect::<Vec<_>>()[..] {
         [] => Ok(0),
-        ["latchd", version, ref rest @ ..] => match (version.parse().map_err(|_| damaged())?, rest) {
+        ["latchd", version, ref rest @ ..] => match (version.parse().map_err(|_| damaged())?, rest)
+        {
             (FORMAT_VERSION, [row]) => row.parse().map_err(|_| damaged()),
             (FORMAT_VERSION, _) => Err(damaged()),
             (other, _) => Err(Fault::Version(other)),

@@ -47,15 +47,32 @@ impl FileStore {
     pub fn open(folder: &Path) -> Result<Self, String> {
         let (log, table, log_bytes) = Log::open(folder)?;
         let (jobs, queue) = mpsc::channel();
-        let writer = std::thread::Builder::new().name("log".into()).spawn(move || write_jobs(log, &queue));
+        let writer = std::thread::Builder::new()
+            .name("log".into())
+            .spawn(move || write_jobs(log, &queue));
         let writer = writer.map_err(|error| format!("cannot start the log's thread: {error}"))?;
-        let state = State { table, jobs, log_bytes, rewrite_cursor: None, failure: None };
-        Ok(Self { state: Mutex::new(state), _writer: Joined(Some(writer)) })
+        let state = State {
+            table,
+            jobs,
+            log_bytes,
+            rewrite_cursor: None,
+            failure: None,
+        };
+        Ok(Self {
+            state: Mutex::new(state),
+            _writer: Joined(Some(writer)),
+        })
     }
 
     fn state(&self) -> Result<MutexGuard<'_, State>, StoreError> {
-        let state = self.state.lock().expect("nothing panics while it holds the state");
-        state.failure.clone().map_or(Ok(state), |failure| Err(StoreError::Unusable(failure)))
+        let state = self
+            .state
+            .lock()
+            .expect("nothing panics while it holds the state");
+        state
+            .failure
+            .clone()
+            .map_or(Ok(state), |failure| Err(StoreError::Unusable(failure)))
     }
 }
 
@@ -64,17 +81,29 @@ impl Store for FileStore {
         let applied = self.state().map(|mut state| state.apply(&commit));
         Box::pin(async move {
             let (receipt, synced) = applied?;
-            let Some(synced) = synced else { return Ok(receipt) };
+            let Some(synced) = synced else {
+                return Ok(receipt);
+            };
             let Err(failure) = synced.await.expect("the log's thread answers every job") else {
                 return Ok(receipt);
             };
-            self.state().iter_mut().for_each(|state| state.failure = Some(failure.clone()));
+            self.state()
+                .iter_mut()
+                .for_each(|state| state.failure = Some(failure.clone()));
             Err(StoreError::Unknown(failure))
         })
     }
 
-    fn scan(&self, prefix: String, cursor: String, limit: usize) -> BoxFuture<'_, Result<Page, StoreError>> {
-        Box::pin(ready(self.state().map(|state| state.table.scan(&prefix, &cursor, limit))))
+    fn scan(
+        &self,
+        prefix: String,
+        cursor: String,
+        limit: usize,
+    ) -> BoxFuture<'_, Result<Page, StoreError>> {
+        Box::pin(ready(
+            self.state()
+                .map(|state| state.table.scan(&prefix, &cursor, limit)),
+        ))
     }
 }
 
@@ -83,32 +112,49 @@ impl State {
     ///
     /// A mere compare needs no sync: the service has one commit at a time on any key, so what it
     /// compares with is on disk. A probe does queue, so that it notices a disk that hangs.
-    fn apply(&mut self, commit: &Commit) -> (Receipt, Option<oneshot::Receiver<Result<(), String>>>) {
+    fn apply(
+        &mut self,
+        commit: &Commit,
+    ) -> (Receipt, Option<oneshot::Receiver<Result<(), String>>>) {
         let mut append = Append::default();
-        let receipt =
-            self.table.apply(commit, wall_clock(), |key, stored| row::put(&mut append.entries, key, stored));
+        let receipt = self.table.apply(commit, wall_clock(), |key, stored| {
+            row::put(&mut append.entries, key, stored)
+        });
         if append.entries.is_empty() && !commit.changes.is_empty() {
             return (receipt, None);
         }
         append.last_stamp = receipt.header.last_stamp;
         // Copy faster than the log grows, in steps too small to delay a reply.
-        let step = if commit.changes.is_empty() { 2000 } else { 2 * commit.changes.len() };
+        let step = if commit.changes.is_empty() {
+            2000
+        } else {
+            2 * commit.changes.len()
+        };
         self.rewrite(&mut append, step);
         self.log_bytes +=
             append.entries.len() + row::OVERHEAD_BYTES * usize::from(!append.entries.is_empty());
         let (done, synced) = oneshot::channel();
-        self.jobs.send(Job { append, done }).expect("the log's thread outlives the state");
+        self.jobs
+            .send(Job { append, done })
+            .expect("the log's thread outlives the state");
         (receipt, Some(synced))
     }
 
     /// Copies some live records to the end of the log. After the last, what came before can go.
     fn rewrite(&mut self, append: &mut Append, step: usize) {
-        if self.rewrite_cursor.is_none() && self.log_bytes > 2 * self.table.bytes() + LOG_SLACK_BYTES {
-            (self.rewrite_cursor, self.log_bytes, append.starts_rewrite) = (Some(String::new()), 0, true);
+        if self.rewrite_cursor.is_none()
+            && self.log_bytes > 2 * self.table.bytes() + LOG_SLACK_BYTES
+        {
+            (self.rewrite_cursor, self.log_bytes, append.starts_rewrite) =
+                (Some(String::new()), 0, true);
         }
-        let Some(cursor) = &self.rewrite_cursor else { return };
+        let Some(cursor) = &self.rewrite_cursor else {
+            return;
+        };
         let page = self.table.scan("", cursor, step);
-        page.records.iter().for_each(|(key, stored)| row::put(&mut append.entries, key, Some(stored)));
+        page.records
+            .iter()
+            .for_each(|(key, stored)| row::put(&mut append.entries, key, Some(stored)));
         append.ends_rewrite = page.cursor.is_none();
         self.rewrite_cursor = page.cursor;
     }

@@ -23,8 +23,12 @@ pub struct Head {
 type Entry<'a, K> = (K, Option<(Stamp, Micros, &'a [u8])>);
 
 pub fn put(entries: &mut Vec<u8>, key: &Key, stored: Option<&Stored>) {
-    let entry: Entry<&Key> = (key, stored.map(|stored| (stored.stamp, stored.at, &*stored.body)));
-    *entries = postcard::to_extend(&entry, std::mem::take(entries)).expect("an entry always encodes");
+    let entry: Entry<&Key> = (
+        key,
+        stored.map(|stored| (stored.stamp, stored.at, &*stored.body)),
+    );
+    *entries =
+        postcard::to_extend(&entry, std::mem::take(entries)).expect("an entry always encodes");
 }
 
 pub fn encode(head: &Head, entries: &[u8]) -> Vec<u8> {
@@ -44,7 +48,14 @@ pub fn replay(row: &[u8], table: &mut Table) -> Option<Head> {
     let (head, mut rest) = postcard::take_from_bytes::<Head>(rest).ok()?;
     while !rest.is_empty() {
         let ((key, record), tail) = postcard::take_from_bytes::<Entry<Key>>(rest).ok()?;
-        table.set(key, record.map(|(stamp, at, body)| Stored { stamp, at, body: body.into() }));
+        table.set(
+            key,
+            record.map(|(stamp, at, body)| Stored {
+                stamp,
+                at,
+                body: body.into(),
+            }),
+        );
         rest = tail;
     }
     (table.header.store_id, table.header.last_stamp) = (head.store_id, head.last_stamp);

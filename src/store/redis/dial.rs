@@ -42,10 +42,16 @@ impl Dialer {
         };
         let root_cert = read(&options.redis_ca)?;
         let client = read(&options.redis_cert)?.zip(read(&options.redis_key)?);
-        let client_tls = client.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+        let client_tls = client.map(|(client_cert, client_key)| ClientTlsConfig {
+            client_cert,
+            client_key,
+        });
         Ok(Self {
             url: url.clone(),
-            certificates: url.tls.then_some(TlsCertificates { client_tls, root_cert }),
+            certificates: url.tls.then_some(TlsCertificates {
+                client_tls,
+                root_cert,
+            }),
         })
     }
 
@@ -56,12 +62,16 @@ impl Dialer {
         config: AsyncConnectionConfig,
     ) -> Result<MultiplexedConnection, StoreError> {
         let client = self.client(address, role);
-        let client = client
-            .map_err(|error| StoreError::Unusable(format!("cannot set up Redis at {address}: {error}")))?;
+        let client = client.map_err(|error| {
+            StoreError::Unusable(format!("cannot set up Redis at {address}: {error}"))
+        })?;
         let failed = |error: RedisError| match (error.kind(), error.code()) {
             (ErrorKind::AuthenticationFailed, _) | (_, Some("WRONGPASS" | "NOAUTH")) => {
-                let secret =
-                    if role == Role::Sentinel { "`?sentinel_password=`" } else { "the user and password" };
+                let secret = if role == Role::Sentinel {
+                    "`?sentinel_password=`"
+                } else {
+                    "the user and password"
+                };
                 StoreError::Unusable(format!(
                     "Redis at {address} refused the login; check {secret} in the URL"
                 ))
@@ -69,24 +79,43 @@ impl Dialer {
             (ErrorKind::RESP3NotSupported, _) => too_old(address),
             _ => StoreError::Unreached(format!("cannot reach Redis at {address}: {error}")),
         };
-        let config =
-            config.set_connection_timeout(Some(CONNECT_TIMEOUT)).set_response_timeout(Some(REPLY_TIMEOUT));
-        let mut connection =
-            client.get_multiplexed_async_connection_with_config(&config).await.map_err(failed)?;
+        let config = config
+            .set_connection_timeout(Some(CONNECT_TIMEOUT))
+            .set_response_timeout(Some(REPLY_TIMEOUT));
+        let mut connection = client
+            .get_multiplexed_async_connection_with_config(&config)
+            .await
+            .map_err(failed)?;
 
-        let hello: HashMap<String, Value> =
-            redis::cmd("HELLO").query_async(&mut connection).await.map_err(failed)?;
-        let field =
-            |name| hello.get(name).and_then(|value| redis::from_redis_value_ref::<String>(value).ok());
+        let hello: HashMap<String, Value> = redis::cmd("HELLO")
+            .query_async(&mut connection)
+            .await
+            .map_err(failed)?;
+        let field = |name| {
+            hello
+                .get(name)
+                .and_then(|value| redis::from_redis_value_ref::<String>(value).ok())
+        };
         let (found, kind, scheme) = match field("mode").as_deref() {
-            Some("cluster") => (Role::Cluster, "a Redis Cluster node", "redis+cluster://HOST:PORT,…"),
-            Some("sentinel") => (Role::Sentinel, "a Sentinel", "redis+sentinel://HOST:PORT,…/NAME"),
+            Some("cluster") => (
+                Role::Cluster,
+                "a Redis Cluster node",
+                "redis+cluster://HOST:PORT,…",
+            ),
+            Some("sentinel") => (
+                Role::Sentinel,
+                "a Sentinel",
+                "redis+sentinel://HOST:PORT,…/NAME",
+            ),
             _ => (Role::Standalone, "a plain Redis", "redis://HOST:PORT"),
         };
         if found != role {
-            return Err(StoreError::Unusable(format!("{address} is {kind}; use `--store {scheme}`")));
+            return Err(StoreError::Unusable(format!(
+                "{address} is {kind}; use `--store {scheme}`"
+            )));
         }
-        let major = field("version").and_then(|version| version.split('.').next()?.parse::<u32>().ok());
+        let major =
+            field("version").and_then(|version| version.split('.').next()?.parse::<u32>().ok());
         if role != Role::Sentinel && major.is_some_and(|major| major < 7) {
             return Err(too_old(address));
         }
@@ -96,11 +125,22 @@ impl Dialer {
     fn client(&self, Address(host, port): &Address, role: Role) -> Result<Client, RedisError> {
         let (host, port) = (host.clone(), *port);
         let address = match self.certificates {
-            Some(_) => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
+            Some(_) => ConnectionAddr::TcpTls {
+                host,
+                port,
+                insecure: false,
+                tls_params: None,
+            },
             None => ConnectionAddr::Tcp(host, port),
         };
-        let login = if role == Role::Sentinel { &self.url.sentinel_login } else { &self.url.login };
-        let info = address.into_connection_info()?.set_redis_settings(login.clone());
+        let login = if role == Role::Sentinel {
+            &self.url.sentinel_login
+        } else {
+            &self.url.login
+        };
+        let info = address
+            .into_connection_info()?
+            .set_redis_settings(login.clone());
         let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
         match &self.certificates {
             Some(certificates) => Client::build_with_tls(info, certificates.clone()),
@@ -110,5 +150,7 @@ impl Dialer {
 }
 
 fn too_old(address: &Address) -> StoreError {
-    StoreError::Unusable(format!("Redis at {address} is too old; latchd needs Redis 7.0 or later, or Valkey"))
+    StoreError::Unusable(format!(
+        "Redis at {address} is too old; latchd needs Redis 7.0 or later, or Valkey"
+    ))
 }

@@ -20,7 +20,9 @@ use super::{
     script::{self, LENIENT, Names, STRICT, Variant},
     url::{Address, Kind},
 };
-use crate::store::{Commit, FORMAT_VERSION, Notice, Receipt, StoreError, awake::give_way, random_id};
+use crate::store::{
+    Commit, FORMAT_VERSION, Notice, Receipt, StoreError, awake::give_way, random_id,
+};
 
 /// How long a write waits for a replica before it counts that replica as missing.
 const WAIT_MS: u32 = 250;
@@ -61,14 +63,20 @@ pub struct Fault {
 
 impl From<StoreError> for Fault {
     fn from(error: StoreError) -> Self {
-        Self { error, importer: None }
+        Self {
+            error,
+            importer: None,
+        }
     }
 }
 
 impl Link {
     pub async fn open(
         dialer: &Dialer,
-        Primary { address: primary, replicas }: Primary,
+        Primary {
+            address: primary,
+            replicas,
+        }: Primary,
         importer: Option<Address>,
         names: &Names,
         notices: mpsc::UnboundedSender<Notice>,
@@ -79,14 +87,31 @@ impl Link {
             }
             _ => Ok(()),
         };
-        let role = if dialer.url.kind == Kind::Cluster { Role::Cluster } else { Role::Standalone };
+        let role = if dialer.url.kind == Kind::Cluster {
+            Role::Cluster
+        } else {
+            Role::Standalone
+        };
         let dial = |config| dialer.dial(importer.as_ref().unwrap_or(&primary), role, config);
         let config = AsyncConnectionConfig::new();
         let (mut connection, mut subscriber) =
             tokio::try_join!(dial(config.clone()), dial(config.set_push_sender(forward)))?;
-        let heard = redis::cmd("SSUBSCRIBE").arg(&names.channel).exec_async(&mut subscriber).await.is_ok()
-            && redis::cmd("SPUBLISH").arg(&names.channel).arg("").exec_async(&mut connection).await.is_ok();
-        let state = State { mute: !heard, blind: false, near: false };
+        let heard = redis::cmd("SSUBSCRIBE")
+            .arg(&names.channel)
+            .exec_async(&mut subscriber)
+            .await
+            .is_ok()
+            && redis::cmd("SPUBLISH")
+                .arg(&names.channel)
+                .arg("")
+                .exec_async(&mut connection)
+                .await
+                .is_ok();
+        let state = State {
+            mute: !heard,
+            blind: false,
+            near: false,
+        };
         Ok(Self {
             primary,
             replicas,
@@ -103,7 +128,10 @@ impl Link {
             false => String::new(),
         };
         let mut receipt = match self.run(&STRICT, names, &identity, commit).await {
-            Err(Fault { error: StoreError::Full, .. }) if commit.grants == 0 => {
+            Err(Fault {
+                error: StoreError::Full,
+                ..
+            }) if commit.grants == 0 => {
                 let mut receipt = self.run(&LENIENT, names, &identity, commit).await?;
                 receipt.header.full = true;
                 receipt
@@ -132,13 +160,19 @@ impl Link {
             pipeline.cmd("WAIT").arg(replicas).arg(WAIT_MS);
         }
         let mut connection = self.connection.clone();
-        let replies = self.eagerly(connection.send_packed_commands(&pipeline, 0, pipeline.len())).await;
-        let mut replies = replies.map_err(|error| self.silence(&error))?.into_iter().skip(self.asking.into());
+        let replies = self
+            .eagerly(connection.send_packed_commands(&pipeline, 0, pipeline.len()))
+            .await;
+        let mut replies = replies
+            .map_err(|error| self.silence(&error))?
+            .into_iter()
+            .skip(self.asking.into());
         match replies.next().unwrap_or(Value::Nil) {
             Value::ServerError(error) => Err(self.refusal(&error)),
             reply => {
                 if let Some(waited) = replies.next() {
-                    self.replicas().confirmed(redis::from_redis_value(waited).unwrap_or(0));
+                    self.replicas()
+                        .confirmed(redis::from_redis_value(waited).unwrap_or(0));
                 }
                 Ok(reply)
             }
@@ -168,24 +202,45 @@ impl Link {
     ) -> Result<Receipt, Fault> {
         // Without `INFO`, a `WAIT` for none is the only way to learn of a replica.
         let counting = self.state().blind && commit.changes.is_empty();
-        let replicas =
-            Some(self.replicas().in_step).filter(|count| counting || (*count > 0 && commit.writes()));
+        let replicas = Some(self.replicas().in_step)
+            .filter(|count| counting || (*count > 0 && commit.writes()));
         let nonce = random_id();
-        let reply = match self.send(variant.call(names, identity, commit, nonce), replicas).await {
-            Err(Fault { error: StoreError::Unreached(cause), .. }) if cause.contains("NOSCRIPT") => {
-                self.send(redis::cmd("SCRIPT").arg("LOAD").arg(&variant.source).clone(), None).await?;
-                self.send(variant.call(names, identity, commit, nonce), replicas).await?
+        let reply = match self
+            .send(variant.call(names, identity, commit, nonce), replicas)
+            .await
+        {
+            Err(Fault {
+                error: StoreError::Unreached(cause),
+                ..
+            }) if cause.contains("NOSCRIPT") => {
+                self.send(
+                    redis::cmd("SCRIPT")
+                        .arg("LOAD")
+                        .arg(&variant.source)
+                        .clone(),
+                    None,
+                )
+                .await?;
+                self.send(variant.call(names, identity, commit, nonce), replicas)
+                    .await?
             }
             reply => reply?,
         };
-        let garbled =
-            || StoreError::Unknown(format!("Redis at {} sent a reply that is no receipt", self.primary));
+        let garbled = || {
+            StoreError::Unknown(format!(
+                "Redis at {} sent a reply that is no receipt",
+                self.primary
+            ))
+        };
         Ok(script::receipt(reply, nonce).ok_or_else(garbled)?)
     }
 
     /// A subscriber that has died would miss notices in silence.
     async fn check_subscriber(&self) -> Result<(), Fault> {
-        match redis::cmd("PING").exec_async(&mut self.subscriber.clone()).await {
+        match redis::cmd("PING")
+            .exec_async(&mut self.subscriber.clone())
+            .await
+        {
             Err(error) if error.code().is_none() => Err(self.silence(&error).into()),
             _ => Ok(()),
         }
@@ -197,12 +252,16 @@ impl Link {
             return Ok(String::new());
         }
         let mut connection = self.connection.clone();
-        let info: String =
-            match redis::cmd("INFO").arg("server").arg("replication").query_async(&mut connection).await {
-                Ok(info) => info,
-                Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => String::new(),
-                Err(error) => return Err(self.silence(&error).into()),
-            };
+        let info: String = match redis::cmd("INFO")
+            .arg("server")
+            .arg("replication")
+            .query_async(&mut connection)
+            .await
+        {
+            Ok(info) => info,
+            Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => String::new(),
+            Err(error) => return Err(self.silence(&error).into()),
+        };
         let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
         let Some((run, replication)) = field("run_id:").zip(field("master_replid:")) else {
             // A restart or a failover breaks the connection, so take every new one for either.
@@ -214,11 +273,15 @@ impl Link {
     }
 
     fn replicas(&self) -> MutexGuard<'_, Replicas> {
-        self.replicas.lock().expect("nothing panics while it holds the replicas")
+        self.replicas
+            .lock()
+            .expect("nothing panics while it holds the replicas")
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("nothing panics while it holds the state")
+        self.state
+            .lock()
+            .expect("nothing panics while it holds the state")
     }
 
     fn silence(&self, error: &RedisError) -> StoreError {
@@ -244,16 +307,25 @@ impl Link {
             "READONLY" => StoreError::Unreached(format!(
                 "{redis} is a read-only replica; name the primary, or follow it with `redis+sentinel://`"
             )),
-            "NOSCRIPT" | "MOVED" | "ASK" | "TRYAGAIN" | "CLUSTERDOWN" | "LOADING" | "BUSY" | "MASTERDOWN"
-            | "NOREPLICAS" | "MISCONF" => StoreError::Unreached(cause),
+            "NOSCRIPT" | "MOVED" | "ASK" | "TRYAGAIN" | "CLUSTERDOWN" | "LOADING" | "BUSY"
+            | "MASTERDOWN" | "NOREPLICAS" | "MISCONF" => StoreError::Unreached(cause),
             _ => StoreError::Unknown(cause),
         };
-        let importer = RedisError::from(reply.clone()).redirect_node().filter(|_| code == "ASK").and_then(
-            |(node, _slot)| {
+        let importer = RedisError::from(reply.clone())
+            .redirect_node()
+            .filter(|_| code == "ASK")
+            .and_then(|(node, _slot)| {
                 let (host, port) = node.rsplit_once(':')?;
-                Some(Address(if host.is_empty() { &self.primary.0 } else { host }.into(), port.parse().ok()?))
-            },
-        );
+                Some(Address(
+                    if host.is_empty() {
+                        &self.primary.0
+                    } else {
+                        host
+                    }
+                    .into(),
+                    port.parse().ok()?,
+                ))
+            });
         Fault { error, importer }
     }
 }

@@ -56,16 +56,31 @@ const CLUSTER_TAGS: [(u16, u16); 16] = [
 #[command(next_help_heading = "Redis")]
 pub struct RedisOptions {
     /// Starts the name of every Redis key and channel. Nodes share locks only if they share it
-    #[arg(long, env = "LATCHD_REDIS_PREFIX", default_value = "latchd", value_name = "TEXT")]
+    #[arg(
+        long,
+        env = "LATCHD_REDIS_PREFIX",
+        default_value = "latchd",
+        value_name = "TEXT"
+    )]
     pub redis_prefix: String,
     /// Trust this PEM certificate authority for `rediss://`, and not the system's
     #[arg(long, env = "LATCHD_REDIS_CA", value_name = "FILE")]
     pub redis_ca: Option<PathBuf>,
     /// Show this PEM client certificate to Redis
-    #[arg(long, env = "LATCHD_REDIS_CERT", value_name = "FILE", requires = "redis_key")]
+    #[arg(
+        long,
+        env = "LATCHD_REDIS_CERT",
+        value_name = "FILE",
+        requires = "redis_key"
+    )]
     pub redis_cert: Option<PathBuf>,
     /// The PEM key of that certificate
-    #[arg(long, env = "LATCHD_REDIS_KEY", value_name = "FILE", requires = "redis_cert")]
+    #[arg(
+        long,
+        env = "LATCHD_REDIS_KEY",
+        value_name = "FILE",
+        requires = "redis_cert"
+    )]
     pub redis_key: Option<PathBuf>,
 }
 
@@ -91,19 +106,38 @@ struct State {
 pub async fn open(url: &RedisUrl, options: &RedisOptions) -> Result<Vec<Partition>, String> {
     let prefix = options.redis_prefix.trim();
     if prefix.is_empty() || prefix.contains(['{', '}']) {
-        return Err("`--redis-prefix` cannot be empty or hold `{` or `}`, which pick a Cluster slot".into());
+        return Err(
+            "`--redis-prefix` cannot be empty or hold `{` or `}`, which pick a Cluster slot".into(),
+        );
     }
-    let tags = if url.kind == Kind::Cluster { &CLUSTER_TAGS[..] } else { &[(0, 0)] };
+    let tags = if url.kind == Kind::Cluster {
+        &CLUSTER_TAGS[..]
+    } else {
+        &[(0, 0)]
+    };
     let dialer = Arc::new(Dialer::new(url, options)?);
     let locator = Locator::start(dialer.clone(), tags.iter().map(|(_, slot)| *slot).collect());
     let partitions = tags.iter().enumerate().map(|(partition, (tag, _))| {
         let hash = format!("{prefix}:{{{tag}}}");
         // Unlike keys, channels are common to all databases.
-        let names = Names { channel: format!("{hash}:{}", url.login.db()), hash };
+        let names = Names {
+            channel: format!("{hash}:{}", url.login.db()),
+            hash,
+        };
         let (notices, receiver) = mpsc::unbounded_channel();
         let (dialer, locator, state) = (dialer.clone(), locator.clone(), Mutex::default());
-        let store = Arc::new(RedisStore { names, partition, dialer, locator, notices, state });
-        Partition { store, notices: Some(receiver) }
+        let store = Arc::new(RedisStore {
+            names,
+            partition,
+            dialer,
+            locator,
+            notices,
+            state,
+        });
+        Partition {
+            store,
+            notices: Some(receiver),
+        }
     });
     let partitions: Vec<_> = partitions.collect();
     match partitions[0].store.commit(Commit::default()).await {
@@ -115,21 +149,29 @@ pub async fn open(url: &RedisUrl, options: &RedisOptions) -> Result<Vec<Partitio
 impl Store for RedisStore {
     fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>> {
         Box::pin(async move {
-            self.try_commit(&commit).await.map_err(|Fault { error, importer }| {
-                // The service hears of every lost link, and so of every gap in the notices.
-                if !matches!(error, StoreError::Full) {
-                    let mut state = self.state();
-                    (state.link, state.importer) = (None, importer);
-                }
-                error
-            })
+            self.try_commit(&commit)
+                .await
+                .map_err(|Fault { error, importer }| {
+                    // The service hears of every lost link, and so of every gap in the notices.
+                    if !matches!(error, StoreError::Full) {
+                        let mut state = self.state();
+                        (state.link, state.importer) = (None, importer);
+                    }
+                    error
+                })
         })
     }
 
-    fn scan(&self, prefix: String, cursor: String, limit: usize) -> BoxFuture<'_, Result<Page, StoreError>> {
+    fn scan(
+        &self,
+        prefix: String,
+        cursor: String,
+        limit: usize,
+    ) -> BoxFuture<'_, Result<Page, StoreError>> {
         let link = self.state().link.clone();
         Box::pin(async move {
-            let link = link.ok_or_else(|| StoreError::Unreached("not connected to Redis".into()))?;
+            let link =
+                link.ok_or_else(|| StoreError::Unreached("not connected to Redis".into()))?;
             scan::page(&link, &self.names.hash, &prefix, &cursor, limit).await
         })
     }
@@ -137,7 +179,9 @@ impl Store for RedisStore {
 
 impl RedisStore {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("nothing panics while it holds the state")
+        self.state
+            .lock()
+            .expect("nothing panics while it holds the state")
     }
 
     async fn try_commit(&self, commit: &Commit) -> Result<Receipt, Fault> {
@@ -146,15 +190,22 @@ impl RedisStore {
             Some(link) => link,
             None => self.connect(commit).await?,
         };
-        if let Some(primary) = self.locator.primary(self.partition).filter(|primary| *primary != link.primary)
+        if let Some(primary) = self
+            .locator
+            .primary(self.partition)
+            .filter(|primary| *primary != link.primary)
         {
-            return Err(StoreError::Unreached(format!("the Redis primary has moved to {primary}")).into());
+            return Err(
+                StoreError::Unreached(format!("the Redis primary has moved to {primary}")).into(),
+            );
         }
         let receipt = link.commit(&self.names, commit).await?;
         // A primary that has been replaced goes on taking writes, and all it sees of that is
         // fewer replicas. So without every replica, go on only if a majority still names it.
         if let Some(since) = link.short_of_replicas_since() {
-            self.locator.confirm(self.partition, &link.primary, since).await?;
+            self.locator
+                .confirm(self.partition, &link.primary, since)
+                .await?;
         }
         Ok(receipt)
     }
@@ -164,16 +215,45 @@ impl RedisStore {
             let state = self.state();
             (state.last_primary.clone(), state.importer.clone())
         };
-        let address =
-            self.locator.find(self.partition, last.as_ref().map(|last| last.address.clone())).await?;
+        let address = self
+            .locator
+            .find(
+                self.partition,
+                last.as_ref().map(|last| last.address.clone()),
+            )
+            .await?;
         let primary = last
             .filter(|last| last.address == address)
-            .unwrap_or(Primary { address, replicas: Arc::new(Mutex::new(Replicas::new())) });
+            .unwrap_or(Primary {
+                address,
+                replicas: Arc::new(Mutex::new(Replicas::new())),
+            });
         self.state().last_primary = Some(primary.clone());
-        let link = Link::open(&self.dialer, primary, importer, &self.names, self.notices.clone()).await?;
+        let link = Link::open(
+            &self.dialer,
+            primary,
+            importer,
+            &self.names,
+            self.notices.clone(),
+        )
+        .await?;
         // No change may go to a server before the script has checked which server it is.
-        let Commit { store_id, epoch, seen, .. } = *commit;
-        link.commit(&self.names, &Commit { store_id, epoch, seen, ..Commit::default() }).await?;
+        let Commit {
+            store_id,
+            epoch,
+            seen,
+            ..
+        } = *commit;
+        link.commit(
+            &self.names,
+            &Commit {
+                store_id,
+                epoch,
+                seen,
+                ..Commit::default()
+            },
+        )
+        .await?;
         Ok(self.state().link.insert(Arc::new(link)).clone())
     }
 }

@@ -21,7 +21,12 @@ pub struct Replicas {
 
 impl Replicas {
     pub fn new() -> Self {
-        Self { in_step: 0, short_since: Some(Instant::now()), most: 0, last_miss: None }
+        Self {
+            in_step: 0,
+            short_since: Some(Instant::now()),
+            most: 0,
+            last_miss: None,
+        }
     }
 
     /// Takes in the reply to a `WAIT`.
@@ -35,11 +40,18 @@ impl Replicas {
     /// Takes in the reply to `INFO replication`.
     pub fn reported(&mut self, info: &str) {
         let in_step = |line: &&str| {
-            line.contains("state=online") && line.split(',').any(|part| ["lag=0", "lag=1"].contains(&part))
+            line.contains("state=online")
+                && line
+                    .split(',')
+                    .any(|part| ["lag=0", "lag=1"].contains(&part))
         };
         let count = info.lines().filter(in_step).count() as u32;
         let outdated = self.last_miss.is_some_and(|miss| miss.elapsed() < INFO_LAG);
-        self.count(if outdated { count.min(self.in_step) } else { count });
+        self.count(if outdated {
+            count.min(self.in_step)
+        } else {
+            count
+        });
     }
 
     fn count(&mut self, count: u32) {

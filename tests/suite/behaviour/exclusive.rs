@@ -18,7 +18,10 @@ pub async fn a_grant_has_the_documented_shape(a: &Node, b: &Node) {
         "waited_ms": grant.number("waited_ms"), "expires_at": expires_at, "degraded": false,
     });
     assert_eq!(grant.body, expected);
-    assert_eq!(grant.header("location"), format!("/locks/shape/42?lease={lease}"));
+    assert_eq!(
+        grant.header("location"),
+        format!("/locks/shape/42?lease={lease}")
+    );
     assert!(humantime::parse_rfc3339(expires_at).is_ok() && fence < 1 << 53);
 
     let state = b.get("shape/42").await.is(200).body;
@@ -40,33 +43,52 @@ pub async fn a_grant_has_the_documented_shape(a: &Node, b: &Node) {
 pub async fn a_taken_key_refuses_and_changes_nothing(a: &Node, b: &Node) {
     let grant = a.take("taken?owner=first").await;
     for (query, has_ticket) in [("ttl=1h", false), ("wait=200ms", true)] {
-        let refusal = b.post(&format!("taken?{query}")).await.fails(409, "locked", "taken");
+        let refusal = b
+            .post(&format!("taken?{query}"))
+            .await
+            .fails(409, "locked", "taken");
         let holder = &refusal.body["holders"][0];
         assert!(
             holder["owner"] == "first"
                 && holder["fence"] == grant.fence()
                 && holder["expires_at"] == grant.text("expires_at")
         );
-        assert_eq!((refusal.text("key"), refusal.body["ticket"].is_string()), ("taken", has_ticket));
+        assert_eq!(
+            (refusal.text("key"), refusal.body["ticket"].is_string()),
+            ("taken", has_ticket)
+        );
         assert!(refusal.header("retry-after").parse::<u32>().unwrap() >= 1);
         assert!(!refusal.body.to_string().contains(grant.text("lease")));
     }
-    b.delete(&format!("taken?lease={LEASE}")).await.fails(410, "not_held", "taken");
+    b.delete(&format!("taken?lease={LEASE}"))
+        .await
+        .fails(410, "not_held", "taken");
     b.release(&grant).await.is(204);
 }
 
 pub async fn a_lost_reply_is_safe_to_repeat(a: &Node, b: &Node) {
     let (proxy, target) = (Proxy::to(a.port).await, format!("lost?lease={LEASE}"));
     proxy.set(Traffic::RepliesLost);
-    assert!(a.http.post(format!("{}/locks/{target}", proxy.url("http"))).send().await.is_err());
+    assert!(
+        a.http
+            .post(format!("{}/locks/{target}", proxy.url("http")))
+            .send()
+            .await
+            .is_err()
+    );
     let holder = b.get("lost").await.body["holders"][0].clone();
-    let repeat = b.post(&format!("{target}&ttl=1h&owner=other")).await.is(200);
+    let repeat = b
+        .post(&format!("{target}&ttl=1h&owner=other"))
+        .await
+        .is(200);
     assert!(
         holder["fence"] == repeat.fence()
             && holder["expires_at"] == repeat.text("expires_at")
             && repeat.body["owner"].is_null()
     );
-    b.post(&format!("{target}&mode=shared")).await.fails(409, "lease_mismatch", "another mode");
+    b.post(&format!("{target}&mode=shared"))
+        .await
+        .fails(409, "lease_mismatch", "another mode");
     a.delete(&target).await.is(204);
     b.delete(&target).await.is(410);
     assert!(!a.is_locked("lost").await);
@@ -91,11 +113,21 @@ pub async fn renewals_never_add_up_or_shorten(a: &Node, b: &Node) {
     let grant = a.take("renew?ttl=20s").await;
     for node in [a, b].repeat(50) {
         let renewed = node.renew(&grant).await.is(200);
-        assert_eq!((renewed.fence(), renewed.number("ttl_ms")), (grant.fence(), 20_000));
+        assert_eq!(
+            (renewed.fence(), renewed.number("ttl_ms")),
+            (grant.fence(), 20_000)
+        );
     }
-    let with_ttl = async |ttl| b.patch(&format!("{}&ttl={ttl}", grant.header("location"))).await.is(200);
+    let with_ttl = async |ttl| {
+        b.patch(&format!("{}&ttl={ttl}", grant.header("location")))
+            .await
+            .is(200)
+    };
     let long = with_ttl("1h").await;
-    assert_eq!(with_ttl("100ms").await.text("expires_at"), long.text("expires_at"));
+    assert_eq!(
+        with_ttl("100ms").await.text("expires_at"),
+        long.text("expires_at")
+    );
 }
 
 pub async fn waiting_does_not_use_up_the_term(a: &Node, b: &Node) {
@@ -103,7 +135,9 @@ pub async fn waiting_does_not_use_up_the_term(a: &Node, b: &Node) {
     let sent = Instant::now();
     let second = b.take("term?ttl=1s&wait=30s").await;
     let ends = |grant: &Reply| humantime::parse_rfc3339(grant.text("expires_at")).unwrap();
-    assert!(second.number("ttl_ms") == 1000 && ends(&second) >= ends(&first) + Duration::from_secs(1));
+    assert!(
+        second.number("ttl_ms") == 1000 && ends(&second) >= ends(&first) + Duration::from_secs(1)
+    );
     a.take("term?wait=30s").await;
     assert!(sent.elapsed() >= Duration::from_millis(second.number("waited_ms") + 1000));
 }
@@ -118,7 +152,12 @@ pub async fn a_term_under_a_second_is_kept(a: &Node, b: &Node) {
 
 pub async fn waiters_are_served_in_order_and_tickets_keep_a_place(a: &Node, b: &Node) {
     let mut holder = a.take("order").await;
-    let ticket = a.post("order?wait=50ms").await.is(409).text("ticket").to_string();
+    let ticket = a
+        .post("order?wait=50ms")
+        .await
+        .is(409)
+        .text("ticket")
+        .to_string();
     let mut waiters = Vec::new();
     for node in [a, b, b, a, b, a] {
         waiters.push(node.queue("order", "").await);
@@ -136,7 +175,10 @@ pub async fn waiters_are_served_in_order_and_tickets_keep_a_place(a: &Node, b: &
 pub async fn a_waiter_that_left_holds_nobody_up(a: &Node, b: &Node) {
     for moment in ["before", "at", "after"].repeat(3) {
         let holder = a.take("leave?wait=30s").await;
-        let (leaver, stayer) = (b.queue("leave", "ttl=300ms").await, a.queue("leave", "").await);
+        let (leaver, stayer) = (
+            b.queue("leave", "ttl=300ms").await,
+            a.queue("leave", "").await,
+        );
         if moment == "before" {
             leaver.abort();
             a.has_waiting("leave", 1).await;
@@ -152,7 +194,11 @@ pub async fn a_waiter_that_left_holds_nobody_up(a: &Node, b: &Node) {
 pub async fn no_wake_up_is_lost(a: &Node, b: &Node) {
     let mut holder = a.take("wake?ttl=1h").await;
     for (releaser, waiter) in [(a, b), (b, a), (a, a)].repeat(40) {
-        holder = tokio::join!(releaser.release(&holder), waiter.take("wake?ttl=1h&wait=30s")).1;
+        holder = tokio::join!(
+            releaser.release(&holder),
+            waiter.take("wake?ttl=1h&wait=30s")
+        )
+        .1;
     }
     for node in [a, b].repeat(5) {
         node.take("wake/expiry?ttl=100ms&wait=30s").await;
@@ -177,11 +223,13 @@ pub async fn force_ends_the_holder_with_that_fence(a: &Node, b: &Node) {
 pub async fn keys_are_compared_byte_for_byte(a: &Node, b: &Node) {
     let longest = "k".repeat(512);
     let keys = [
-        "a", "A", "a/b", "a//b", "a/", "/a", "a/../b", "100%", "100%25", "a:queue", "{a}b", "a b", "a+b",
-        "a?b#c", "订单", "\u{e9}", "e\u{301}", &longest,
+        "a", "A", "a/b", "a//b", "a/", "/a", "a/../b", "100%", "100%25", "a:queue", "{a}b", "a b",
+        "a+b", "a?b#c", "订单", "\u{e9}", "e\u{301}", &longest,
     ];
     for key in keys {
-        let grant = a.take(&utf8_percent_encode(key, NON_ALPHANUMERIC).to_string()).await;
+        let grant = a
+            .take(&utf8_percent_encode(key, NON_ALPHANUMERIC).to_string())
+            .await;
         assert_eq!(grant.text("key"), key);
         assert_eq!(b.renew(&grant).await.is(200).text("key"), key);
     }
@@ -204,5 +252,10 @@ pub async fn a_crowd_never_overlaps_and_fences_rise(a: &Node, b: &Node) {
     };
     join_all([a, b].repeat(32).into_iter().map(client)).await;
     // As doubles, which is how jq and JavaScript read them.
-    assert!(fences.borrow().len() == 320 && fences.borrow().is_sorted_by(|x, y| (*x as f64) < (*y as f64)));
+    assert!(
+        fences.borrow().len() == 320
+            && fences
+                .borrow()
+                .is_sorted_by(|x, y| (*x as f64) < (*y as f64))
+    );
 }

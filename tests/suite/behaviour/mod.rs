@@ -45,10 +45,15 @@ async fn suite(a: &Node, b: &Node) {
         reading::a_stream_reports_every_change_in_order,
         reading::a_key_stream_opens_with_its_state,
     ];
-    let outcomes =
-        join_all(cases.map(async |(name, case)| (name, AssertUnwindSafe(case).catch_unwind().await))).await;
-    let failed: Vec<_> =
-        outcomes.iter().filter(|(_, outcome)| outcome.is_err()).map(|(name, _)| name).collect();
+    let outcomes = join_all(
+        cases.map(async |(name, case)| (name, AssertUnwindSafe(case).catch_unwind().await)),
+    )
+    .await;
+    let failed: Vec<_> = outcomes
+        .iter()
+        .filter(|(_, outcome)| outcome.is_err())
+        .map(|(name, _)| name)
+        .collect();
     assert!(failed.is_empty(), "{failed:#?}");
 }
 

@@ -39,23 +39,42 @@ pub fn check(history: &History) -> Findings {
     let mut findings = Findings::default();
     for (key, grants) in &mut by_key {
         grants.sort_by_key(|(_, tenure)| tenure.acquiring.1);
-        findings.overlaps.extend(overlaps(grants).map(|rivals| format!("overlap on {key}: {rivals:?}")));
+        findings
+            .overlaps
+            .extend(overlaps(grants).map(|rivals| format!("overlap on {key}: {rivals:?}")));
         grants.sort_by_key(|(fence, _)| *fence);
         findings
             .falling_fences
             .extend(falling_fences(grants).map(|pair| format!("falling fence on {key}: {pair:?}")));
-        findings.unlinearizable.extend(linearize::explain(key, grants, history));
+        findings
+            .unlinearizable
+            .extend(linearize::explain(key, grants, history));
     }
-    let lost =
-        history.tenures.iter().filter(|tenure| tenure.told_lost.is_some_and(|told| told < tenure.promised));
-    findings.lost_leases.extend(lost.map(|tenure| format!("lost within its term: {tenure:?}")));
+    let lost = history
+        .tenures
+        .iter()
+        .filter(|tenure| tenure.told_lost.is_some_and(|told| told < tenure.promised));
     findings
-        .overtakings
-        .extend(history.overtaken.iter().map(|pair| format!("granted out of order: {pair:?}")));
+        .lost_leases
+        .extend(lost.map(|tenure| format!("lost within its term: {tenure:?}")));
+    findings.overtakings.extend(
+        history
+            .overtaken
+            .iter()
+            .map(|pair| format!("granted out of order: {pair:?}")),
+    );
 
-    let mut granted_at: Vec<_> = history.tenures.iter().map(|tenure| tenure.acquiring.1).collect();
+    let mut granted_at: Vec<_> = history
+        .tenures
+        .iter()
+        .map(|tenure| tenure.acquiring.1)
+        .collect();
     granted_at.sort();
-    findings.longest_pause = granted_at.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or_default();
+    findings.longest_pause = granted_at
+        .windows(2)
+        .map(|pair| pair[1] - pair[0])
+        .max()
+        .unwrap_or_default();
     findings
 }
 
@@ -65,7 +84,10 @@ fn overlaps<'a>(by_grant_time: &[(u64, &'a Tenure)]) -> impl Iterator<Item = Vec
     by_grant_time.iter().filter_map(move |(_, tenure)| {
         holding.push(tenure);
         holding.retain(|holder| holder.trusted_until() > tenure.acquiring.1);
-        holding.iter().any(|holder| holder.ask.tolerance() < holding.len()).then(|| holding.clone())
+        holding
+            .iter()
+            .any(|holder| holder.ask.tolerance() < holding.len())
+            .then(|| holding.clone())
     })
 }
 
@@ -73,8 +95,11 @@ fn overlaps<'a>(by_grant_time: &[(u64, &'a Tenure)]) -> impl Iterator<Item = Vec
 fn falling_fences<'a>(by_fence: &[(u64, &'a Tenure)]) -> impl Iterator<Item = [&'a Tenure; 2]> {
     let mut last_asked = by_fence[0].1;
     by_fence.windows(2).filter_map(move |pair| {
-        let [(lower, earlier), (higher, later)] = pair else { return None };
+        let [(lower, earlier), (higher, later)] = pair else {
+            return None;
+        };
         last_asked = std::cmp::max_by_key(last_asked, earlier, |tenure| tenure.acquiring.0);
-        (lower == higher || later.acquiring.1 < last_asked.acquiring.0).then_some([last_asked, later])
+        (lower == higher || later.acquiring.1 < last_asked.acquiring.0)
+            .then_some([last_asked, later])
     })
 }

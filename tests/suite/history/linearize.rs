@@ -52,11 +52,18 @@ impl Model for Lock {
         let holds = |id: &u64| state.holders.iter().any(|(holder, _)| holder == id);
         let mut next = state.clone();
         let possible = match step {
-            Step::Grant { id, tolerance, rank } => {
+            Step::Grant {
+                id,
+                tolerance,
+                rank,
+            } => {
                 next.holders.push((*id, *tolerance));
                 next.grants += 1;
                 *rank == state.grants
-                    && next.holders.iter().all(|(_, tolerance)| next.holders.len() <= *tolerance)
+                    && next
+                        .holders
+                        .iter()
+                        .all(|(_, tolerance)| next.holders.len() <= *tolerance)
             }
             Step::End(id) => {
                 next.holders.retain(|(holder, _)| holder != id);
@@ -65,7 +72,10 @@ impl Model for Lock {
             Step::Renew { id, held } => holds(id) == *held,
             Step::Inspect { certain, uncertain } => {
                 certain.iter().all(holds)
-                    && state.holders.iter().all(|(id, _)| certain.contains(id) || uncertain.contains(id))
+                    && state
+                        .holders
+                        .iter()
+                        .all(|(id, _)| certain.contains(id) || uncertain.contains(id))
             }
         };
         (possible, next)
@@ -77,20 +87,41 @@ pub fn explain(key: &str, by_fence: &[(u64, &Tenure)], history: &History) -> Opt
     let mut steps = Vec::<((Time, Time), Step)>::new();
     for (rank, (_, tenure)) in by_fence.iter().enumerate() {
         let (id, min_hold) = (tenure.ask.id, tenure.ask.min_hold);
-        steps.push((tenure.acquiring, Step::Grant { id, tolerance: tenure.ask.tolerance(), rank }));
+        steps.push((
+            tenure.acquiring,
+            Step::Grant {
+                id,
+                tolerance: tenure.ask.tolerance(),
+                rank,
+            },
+        ));
         // An ended lease can still be listed for its `min_hold`, and a set can end key by key.
         let is_plain = min_hold.is_zero() && tenure.ask.keys.len() == 1;
-        let renewals = tenure.renewals.iter().filter(|(.., held)| *held || is_plain);
-        steps.extend(renewals.map(|&(sent, received, held)| ((sent, received), Step::Renew { id, held })));
+        let renewals = tenure
+            .renewals
+            .iter()
+            .filter(|(.., held)| *held || is_plain);
+        steps.extend(
+            renewals.map(|&(sent, received, held)| ((sent, received), Step::Renew { id, held })),
+        );
         let latest = match tenure.releasing {
             Some((_, released)) if min_hold.is_zero() => released,
             // A recovery can stretch a term a little, never much.
-            releasing => releasing.map_or(tenure.promised, |(_, released)| released) + 4 * LONGEST_TERM,
+            releasing => {
+                releasing.map_or(tenure.promised, |(_, released)| released) + 4 * LONGEST_TERM
+            }
         };
         steps.push(((tenure.trusted_until().min(latest), latest), Step::End(id)));
     }
-    for inspection in history.inspections.iter().filter(|inspection| inspection.key == key) {
-        let (uncertain, certain) = inspection.holders.iter().partition(|id| history.uncertain.contains(id));
+    for inspection in history
+        .inspections
+        .iter()
+        .filter(|inspection| inspection.key == key)
+    {
+        let (uncertain, certain) = inspection
+            .holders
+            .iter()
+            .partition(|id| history.uncertain.contains(id));
         steps.push((inspection.during, Step::Inspect { certain, uncertain }));
     }
     steps.sort_by_key(|((sent, _), _)| *sent);
@@ -106,10 +137,24 @@ pub fn explain(key: &str, by_fence: &[(u64, &Tenure)], history: &History) -> Opt
     let operations: Vec<_> = steps.iter().map(operation).collect();
     let result = porcupine_rs::check_operations_timeout(&operations, Duration::from_secs(120));
     (result != CheckResult::Ok).then(|| {
-        let (_, progress) = porcupine_rs::check_operations_info_timeout(&operations, Duration::from_secs(10));
-        let reached = progress.partial_linearizations.iter().flatten().map(Vec::len).max().unwrap_or(0);
-        let near: Vec<_> =
-            steps.iter().skip(reached.saturating_sub(12)).take(24).map(|step| format!("{step:?}")).collect();
-        format!("{key} is not linearizable ({result:?}) past step {reached}, near:\n  {}", near.join("\n  "))
+        let (_, progress) =
+            porcupine_rs::check_operations_info_timeout(&operations, Duration::from_secs(10));
+        let reached = progress
+            .partial_linearizations
+            .iter()
+            .flatten()
+            .map(Vec::len)
+            .max()
+            .unwrap_or(0);
+        let near: Vec<_> = steps
+            .iter()
+            .skip(reached.saturating_sub(12))
+            .take(24)
+            .map(|step| format!("{step:?}"))
+            .collect();
+        format!(
+            "{key} is not linearizable ({result:?}) past step {reached}, near:\n  {}",
+            near.join("\n  ")
+        )
     })
 }

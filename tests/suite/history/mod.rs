@@ -101,14 +101,20 @@ impl Ask {
 
     /// The most holders that it tolerates.
     pub fn tolerance(&self) -> usize {
-        if self.shared { self.limit.map_or(usize::MAX, |limit| limit as usize) } else { 1 }
+        if self.shared {
+            self.limit.map_or(usize::MAX, |limit| limit as usize)
+        } else {
+            1
+        }
     }
 }
 
 impl Tenure {
     /// Until when its client had every right to believe that the keys were taken.
     pub fn trusted_until(&self) -> Time {
-        let end = self.releasing.map_or(self.promised, |(sent, _)| sent.min(self.promised));
+        let end = self
+            .releasing
+            .map_or(self.promised, |(sent, _)| sent.min(self.promised));
         end.max(self.acquiring.0 + self.ask.min_hold)
     }
 }

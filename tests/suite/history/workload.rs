@@ -30,7 +30,14 @@ fn ms(millis: u64) -> Duration {
 impl<'a, S: System> Clients<'a, S> {
     pub fn new(system: &'a S, keys: usize) -> Self {
         let (last_id, stopping, history) = Default::default();
-        Self { system, keys, started: Instant::now(), last_id, stopping, history }
+        Self {
+            system,
+            keys,
+            started: Instant::now(),
+            last_id,
+            stopping,
+            history,
+        }
     }
 
     /// One client, which holds a lock for up to `pace` at a time. A `pace` of seconds carries
@@ -38,7 +45,8 @@ impl<'a, S: System> Clients<'a, S> {
     pub async fn work(&self, mut rng: Rng, pace: Duration) {
         while !self.stopping.get() {
             if rng.u8(..5) == 0 {
-                self.inspect(&format!("key-{}", rng.usize(..self.keys)), &mut rng).await;
+                self.inspect(&format!("key-{}", rng.usize(..self.keys)), &mut rng)
+                    .await;
             } else {
                 let ask = self.invent(&mut rng, pace);
                 if let Some(tenure) = self.acquire(ask, &mut rng).await {
@@ -54,9 +62,15 @@ impl<'a, S: System> Clients<'a, S> {
         while !self.stopping.get() {
             sleep(ms(rng.u64(1..1000))).await;
             let key = format!("line-{}", self.last_id.get());
-            let plain =
-                |shared| Ask { keys: vec![key.clone()], shared, wait: 4 * LONGEST_TERM, ..self.blank() };
-            let Some(gate) = self.acquire(plain(false), &mut rng).await else { continue };
+            let plain = |shared| Ask {
+                keys: vec![key.clone()],
+                shared,
+                wait: 4 * LONGEST_TERM,
+                ..self.blank()
+            };
+            let Some(gate) = self.acquire(plain(false), &mut rng).await else {
+                continue;
+            };
             let (mut waiters, mut outcomes) = (FuturesUnordered::new(), Vec::new());
             while outcomes.is_empty() && waiters.len() < 5 {
                 let (ask, mut rng) = (plain(rng.u8(..3) == 0), rng.fork());
@@ -65,7 +79,8 @@ impl<'a, S: System> Clients<'a, S> {
                     self.release(tenure.clone(), &mut rng).await;
                     Some(tenure)
                 });
-                let (expected, mut rng) = (waiters.len() as u64, Rng::with_seed(self.last_id.get()));
+                let (expected, mut rng) =
+                    (waiters.len() as u64, Rng::with_seed(self.last_id.get()));
                 let counted = async {
                     while self.inspect(&key, &mut rng).await != Some(expected) {
                         sleep(ms(20)).await;
@@ -79,7 +94,8 @@ impl<'a, S: System> Clients<'a, S> {
             }
             // If a waiter ended early, the count says nothing about who had been counted.
             let formed = outcomes.is_empty();
-            let ((), rest) = tokio::join!(self.release(gate, &mut rng), waiters.collect::<Vec<_>>());
+            let ((), rest) =
+                tokio::join!(self.release(gate, &mut rng), waiters.collect::<Vec<_>>());
             if formed && let Some(line) = rest.into_iter().collect::<Option<Vec<_>>>() {
                 self.note_order(&line);
             }
@@ -89,7 +105,10 @@ impl<'a, S: System> Clients<'a, S> {
     fn note_order(&self, line: &[Tenure]) {
         let mut history = self.history.borrow_mut();
         // A waiter that got a 503 has been out of the queue for a while.
-        if line.iter().any(|tenure| history.uncertain.contains(&tenure.ask.id)) {
+        if line
+            .iter()
+            .any(|tenure| history.uncertain.contains(&tenure.ask.id))
+        {
             return;
         }
         history.ordered += line.len() as u64;
@@ -118,17 +137,39 @@ impl<'a, S: System> Clients<'a, S> {
     }
 
     fn invent(&self, rng: &mut Rng, pace: Duration) -> Ask {
-        let count = if rng.u8(..4) == 0 { rng.usize(2..=3) } else { 1 };
-        let mut keys: Vec<_> =
-            rng.choose_multiple(0..self.keys, count).iter().map(|key| format!("key-{key}")).collect();
+        let count = if rng.u8(..4) == 0 {
+            rng.usize(2..=3)
+        } else {
+            1
+        };
+        let mut keys: Vec<_> = rng
+            .choose_multiple(0..self.keys, count)
+            .iter()
+            .map(|key| format!("key-{key}"))
+            .collect();
         rng.shuffle(&mut keys);
-        let (shared, limit) =
-            [(false, None), (false, None), (true, None), (true, Some(2)), (true, Some(3))][rng.usize(..5)];
-        let ttl = if rng.u8(..4) == 0 { ms(rng.u64(100..500)) } else { ms(rng.u64(3000..=5000)) };
-        let wait =
-            if rng.bool() { Duration::ZERO } else { pace.mul_f64(rng.f64() * 8.0).min(LONGEST_TERM) + ms(1) };
-        let min_hold =
-            if rng.u8(..16) == 0 { pace.mul_f64(rng.f64() * 2.0).min(ms(4000)) } else { Duration::ZERO };
+        let (shared, limit) = [
+            (false, None),
+            (false, None),
+            (true, None),
+            (true, Some(2)),
+            (true, Some(3)),
+        ][rng.usize(..5)];
+        let ttl = if rng.u8(..4) == 0 {
+            ms(rng.u64(100..500))
+        } else {
+            ms(rng.u64(3000..=5000))
+        };
+        let wait = if rng.bool() {
+            Duration::ZERO
+        } else {
+            pace.mul_f64(rng.f64() * 8.0).min(LONGEST_TERM) + ms(1)
+        };
+        let min_hold = if rng.u8(..16) == 0 {
+            pace.mul_f64(rng.f64() * 2.0).min(ms(4000))
+        } else {
+            Duration::ZERO
+        };
         Ask {
             keys,
             shared,
@@ -142,7 +183,10 @@ impl<'a, S: System> Clients<'a, S> {
 
     async fn call(&self, call: Call<'_>, rng: &mut Rng) -> (Time, Answer, Time) {
         let sent = self.started.elapsed();
-        let answer = self.system.call(rng.usize(..self.system.nodes()), call).await;
+        let answer = self
+            .system
+            .call(rng.usize(..self.system.nodes()), call)
+            .await;
         let received = self.started.elapsed();
         self.history.borrow_mut().operations += 1;
         if matches!(answer, Answer::Unknown(_)) {
@@ -159,13 +203,25 @@ impl<'a, S: System> Clients<'a, S> {
             doubt();
         }
         let hangs_up = ask.wait < LONGEST_TERM && rng.u8(..16) == 0;
-        let patience = if hangs_up { ask.wait.mul_f64(rng.f64()) } else { Duration::from_secs(3600) };
+        let patience = if hangs_up {
+            ask.wait.mul_f64(rng.f64())
+        } else {
+            Duration::from_secs(3600)
+        };
         loop {
             match timeout(patience, self.call(Call::Acquire(&ask, ticket), rng)).await {
                 Ok((sent, Answer::Granted(fences, term), received)) => {
                     let (acquiring, promised) = ((first_sent, received), sent + term);
                     let (renewals, releasing, told_lost) = Default::default();
-                    return Some(Tenure { ask, fences, acquiring, promised, renewals, releasing, told_lost });
+                    return Some(Tenure {
+                        ask,
+                        fences,
+                        acquiring,
+                        promised,
+                        renewals,
+                        releasing,
+                        told_lost,
+                    });
                 }
                 Ok((_, Answer::Unknown(place), _)) => {
                     doubt();
@@ -205,7 +261,8 @@ impl<'a, S: System> Clients<'a, S> {
     }
 
     async fn release(&self, mut tenure: Tenure, rng: &mut Rng) {
-        let by_force = tenure.ask.keys.len() == 1 && tenure.ask.min_hold.is_zero() && rng.u8(..16) == 0;
+        let by_force =
+            tenure.ask.keys.len() == 1 && tenure.ask.min_hold.is_zero() && rng.u8(..16) == 0;
         let first_sent = self.started.elapsed();
         for tries in 1.. {
             let call = if by_force {
@@ -226,7 +283,8 @@ impl<'a, S: System> Clients<'a, S> {
     }
 
     async fn inspect(&self, key: &str, rng: &mut Rng) -> Option<u64> {
-        let (sent, Answer::State(holders, waiting), received) = self.call(Call::Inspect(key), rng).await
+        let (sent, Answer::State(holders, waiting), received) =
+            self.call(Call::Inspect(key), rng).await
         else {
             return None;
         };

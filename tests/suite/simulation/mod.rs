@@ -45,11 +45,14 @@ async fn simulate(seed: u64) -> History {
     let mut rng = Rng::with_seed(seed);
     let store = Simulated::new(if rng.u8(..3) == 0 { 3 } else { 1 }, rng.fork());
     (store.lock().flaky, store.lock().mute) = (rng.u8(..4) > 0, rng.u8(..8) == 0);
-    let delays: Vec<_> = (0..rng.usize(1..=3)).map(|_| ms([0, 1, 3, 15][rng.usize(..4)])).collect();
+    let delays: Vec<_> = (0..rng.usize(1..=3))
+        .map(|_| ms([0, 1, 3, 15][rng.usize(..4)]))
+        .collect();
     let world = World::new(store, &delays);
     let clients = Clients::new(&world, rng.usize(3..=6));
 
-    let workers = join_all([60, 200, 200, 800, 2000, 2000].map(|pace| clients.work(rng.fork(), ms(pace))));
+    let workers =
+        join_all([60, 200, 200, 800, 2000, 2000].map(|pace| clients.work(rng.fork(), ms(pace))));
     let lines = clients.form_lines(rng.fork());
     let faults = async {
         sleep(ms(2500)).await;
@@ -58,18 +61,28 @@ async fn simulate(seed: u64) -> History {
         }
         clients.stopping.set(true);
     };
-    let finished = timeout(Duration::from_secs(300), async { tokio::join!(workers, lines, faults) }).await;
+    let finished = timeout(Duration::from_secs(300), async {
+        tokio::join!(workers, lines, faults)
+    })
+    .await;
     assert!(finished.is_ok(), "seed {seed}: the clients are stuck");
 
     // Nothing may be left behind, whoever died on the way.
     world.store.lock().flaky = false;
     sleep(3 * LONGEST_TERM).await;
-    let left: Vec<_> =
-        world.store.lock().tables.iter().flat_map(|table| table.scan("", "", 10).records).collect();
+    let left: Vec<_> = world
+        .store
+        .lock()
+        .tables
+        .iter()
+        .flat_map(|table| table.scan("", "", 10).records)
+        .collect();
     assert!(
         left.is_empty(),
         "seed {seed}: records remain: {:?}",
-        left.iter().map(|(_, stored)| stored.decode()).collect::<Vec<_>>()
+        left.iter()
+            .map(|(_, stored)| stored.decode())
+            .collect::<Vec<_>>()
     );
     clients.history.take()
 }
@@ -104,7 +117,10 @@ async fn inject_fault(world: &World, rng: &mut Rng) {
         4 => {
             let step = [SECOND / 2, 3 * SECOND, 3600 * SECOND][rng.usize(..3)] as i64;
             let mut store = world.store.lock();
-            store.clock_zero = store.clock_zero.saturating_add_signed(if rng.bool() { step } else { -step });
+            store.clock_zero =
+                store
+                    .clock_zero
+                    .saturating_add_signed(if rng.bool() { step } else { -step });
             if rng.bool() {
                 store.flush(partition);
             }
@@ -114,7 +130,14 @@ async fn inject_fault(world: &World, rng: &mut Rng) {
             sleep(LONGEST_TERM).await;
         }
         _ => {
-            world.set_link(node, if rng.bool() { LinkState::Refusing } else { LinkState::Hanging });
+            world.set_link(
+                node,
+                if rng.bool() {
+                    LinkState::Refusing
+                } else {
+                    LinkState::Hanging
+                },
+            );
             sleep(ms(rng.u64(..4000))).await;
             world.set_link(node, LinkState::Up);
         }
@@ -137,16 +160,24 @@ fn every_seed_keeps_the_promises() {
             findings.faults()[0]
         );
         assert!(!history.tenures.is_empty(), "seed {seed} granted nothing");
-        (operations, grants, ordered) =
-            (operations + history.operations, grants + history.tenures.len(), ordered + history.ordered);
+        (operations, grants, ordered) = (
+            operations + history.operations,
+            grants + history.tenures.len(),
+            ordered + history.ordered,
+        );
     }
-    println!("seeds {seeds}: {operations} operations, {grants} grants, {ordered} of them checked for order");
+    println!(
+        "seeds {seeds}: {operations} operations, {grants} grants, {ordered} of them checked for order"
+    );
     assert!(ordered > 0);
 }
 
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..10 {
-        assert!(in_virtual_time(simulate(seed)) == in_virtual_time(simulate(seed)), "seed {seed}");
+        assert!(
+            in_virtual_time(simulate(seed)) == in_virtual_time(simulate(seed)),
+            "seed {seed}"
+        );
     }
 }

@@ -65,8 +65,11 @@ struct Connection {
 
 impl Simulated {
     pub fn new(partitions: usize, rng: Rng) -> Self {
-        let (started, clock_zero, tables) =
-            (Instant::now(), 1_800_000_000 * SECOND, vec![Table::new(1, 0); partitions]);
+        let (started, clock_zero, tables) = (
+            Instant::now(),
+            1_800_000_000 * SECOND,
+            vec![Table::new(1, 0); partitions],
+        );
         let mut backend = Backend {
             rng,
             started,
@@ -100,12 +103,20 @@ impl Simulated {
             });
             notices.push(sent);
             Partition {
-                store: Arc::new(Connection { backend: self.clone(), link, partition }),
+                store: Arc::new(Connection {
+                    backend: self.clone(),
+                    link,
+                    partition,
+                }),
                 notices: Some(received),
             }
         };
         let partitions = (0..backend.tables.len()).map(connect).collect();
-        backend.links.push(Link { delay, notices, ..Link::default() });
+        backend.links.push(Link {
+            delay,
+            notices,
+            ..Link::default()
+        });
         (link, partitions)
     }
 }
@@ -140,23 +151,50 @@ impl Backend {
         let table = &mut self.tables[partition];
         (table.header.mute, table.header.watched) = (self.mute, true);
         if commit.phase == Phase::Normal && now < table.header.grace_until {
-            return table.apply(&Commit { seen: commit.seen, ..Commit::default() }, now, |_, _| {});
+            return table.apply(
+                &Commit {
+                    seen: commit.seen,
+                    ..Commit::default()
+                },
+                now,
+                |_, _| {},
+            );
         }
         self.commits += u64::from(!commit.changes.is_empty());
         // Virtual time stands still while a node spins, so no timeout would catch it.
         assert!(self.commits < 200_000, "a node is spinning: {commit:?}");
         let receipt = table.apply(commit, now, |key, stored| {
-            let (time, node, record) =
-                (self.started.elapsed(), commit.node, stored.map(|stored| stored.decode()));
-            super::trace(format_args!("{time:?}: node {node} writes {key}: {record:?}"));
+            let (time, node, record) = (
+                self.started.elapsed(),
+                commit.node,
+                stored.map(|stored| stored.decode()),
+            );
+            super::trace(format_args!(
+                "{time:?}: node {node} writes {key}: {record:?}"
+            ));
         });
-        if let Some(stamp) = receipt.stamp.filter(|_| !commit.notes.is_empty() && !self.mute) {
-            let lost_groups = receipt.lost.iter().map(|(index, _)| commit.changes[*index].group).collect();
-            let notice =
-                Notice { epoch: commit.epoch, stamp, at: now, lost_groups, notes: commit.notes.clone() };
+        if let Some(stamp) = receipt
+            .stamp
+            .filter(|_| !commit.notes.is_empty() && !self.mute)
+        {
+            let lost_groups = receipt
+                .lost
+                .iter()
+                .map(|(index, _)| commit.changes[*index].group)
+                .collect();
+            let notice = Notice {
+                epoch: commit.epoch,
+                stamp,
+                at: now,
+                lost_groups,
+                notes: commit.notes.clone(),
+            };
             for link in self.links.iter().filter(|link| link.state == LinkState::Up) {
                 link.notices[partition]
-                    .send((Instant::now() + link.delay.mul_f64(self.rng.f64()), notice.clone()))
+                    .send((
+                        Instant::now() + link.delay.mul_f64(self.rng.f64()),
+                        notice.clone(),
+                    ))
                     .ok();
             }
         }
@@ -165,14 +203,19 @@ impl Backend {
 
     /// When a commit runs (never, once or twice), and when and how its sender hears of it.
     fn route(&mut self, link: usize) -> (Vec<Duration>, Duration, Option<StoreError>) {
-        let Self { rng, links, flaky, .. } = self;
+        let Self {
+            rng, links, flaky, ..
+        } = self;
         let link = &mut links[link];
         let (out, back) = (link.delay.mul_f64(rng.f64()), link.delay.mul_f64(rng.f64()));
         let unknown = Some(StoreError::Unknown("no answer".into()));
         match link.state {
-            LinkState::Refusing => return (vec![], out, Some(StoreError::Unreached("refused".into()))),
+            LinkState::Refusing => {
+                return (vec![], out, Some(StoreError::Unreached("refused".into())));
+            }
             LinkState::Hanging => return (vec![], TIMEOUT, unknown),
-            LinkState::Up if *flaky && link.calm_until < Some(Instant::now()) && rng.u8(..30) == 0 => {}
+            LinkState::Up
+                if *flaky && link.calm_until < Some(Instant::now()) && rng.u8(..30) == 0 => {}
             LinkState::Up => return (vec![out], back, None),
         }
         let late = Duration::from_millis(rng.u64(..3000));
@@ -184,7 +227,8 @@ impl Backend {
             4 => (vec![out, out + late / 3], out + back, unknown),
             _ => (vec![late / 8], late / 8, None),
         };
-        link.calm_until = Some(Instant::now() + Duration::from_secs(if heard > back + out { 4 } else { 1 }));
+        link.calm_until =
+            Some(Instant::now() + Duration::from_secs(if heard > back + out { 4 } else { 1 }));
         (runs, heard, error)
     }
 }
@@ -200,7 +244,8 @@ impl Store for Connection {
                 return Ok(receipt);
             };
             for delay in runs {
-                let (backend, partition, commit) = (self.backend.clone(), self.partition, commit.clone());
+                let (backend, partition, commit) =
+                    (self.backend.clone(), self.partition, commit.clone());
                 tokio::spawn(async move {
                     pause(delay).await;
                     backend.lock().execute(partition, &commit);
@@ -211,12 +256,23 @@ impl Store for Connection {
         })
     }
 
-    fn scan(&self, prefix: String, cursor: String, limit: usize) -> BoxFuture<'_, Result<Page, StoreError>> {
-        Box::pin(async move { Ok(self.backend.lock().tables[self.partition].scan(&prefix, &cursor, limit)) })
+    fn scan(
+        &self,
+        prefix: String,
+        cursor: String,
+        limit: usize,
+    ) -> BoxFuture<'_, Result<Page, StoreError>> {
+        Box::pin(async move {
+            Ok(self.backend.lock().tables[self.partition].scan(&prefix, &cursor, limit))
+        })
     }
 }
 
 /// Even the shortest sleep would take a millisecond.
 async fn pause(duration: Duration) {
-    if duration.is_zero() { tokio::task::yield_now().await } else { sleep(duration).await }
+    if duration.is_zero() {
+        tokio::task::yield_now().await
+    } else {
+        sleep(duration).await
+    }
 }

@@ -25,7 +25,10 @@ struct Node {
 impl World {
     /// One node for each of `delays`, which bound its distance from the store.
     pub fn new(store: Simulated, delays: &[Duration]) -> Self {
-        Self { nodes: RefCell::new(delays.iter().map(|delay| start(&store, *delay)).collect()), store }
+        Self {
+            nodes: RefCell::new(delays.iter().map(|delay| start(&store, *delay)).collect()),
+            store,
+        }
     }
 
     pub fn service(&self, node: usize) -> Service {
@@ -40,9 +43,12 @@ impl World {
     pub fn crash(&self, node: usize) {
         self.set_link(node, LinkState::Refusing);
         let delay = self.store.lock().links[self.nodes.borrow()[node].link].delay;
-        std::mem::replace(&mut self.nodes.borrow_mut()[node], start(&self.store, delay))
-            .death
-            .notify_waiters();
+        std::mem::replace(
+            &mut self.nodes.borrow_mut()[node],
+            start(&self.store, delay),
+        )
+        .death
+        .notify_waiters();
     }
 
     /// Runs a request on a node. Returns `None` if the node dies first.
@@ -76,22 +82,27 @@ impl System for World {
 
     async fn call(&self, node: usize, call: Call<'_>) -> Answer {
         let outcome = self.on(node, async |service| match call {
-            Call::Acquire(ask, ticket) => {
-                service.acquire(keys(ask), acquire(ask, ticket)).await.map(|grant| granted(ask, &grant))
-            }
+            Call::Acquire(ask, ticket) => service
+                .acquire(keys(ask), acquire(ask, ticket))
+                .await
+                .map(|grant| granted(ask, &grant)),
             Call::Renew(ask) => service
                 .renew(keys(ask), ask.lease().parse().unwrap(), None)
                 .await
                 .map(|grant| granted(ask, &grant)),
-            Call::Release(ask) => {
-                service.release(keys(ask), ask.lease().parse().unwrap(), false).await.map(|()| Answer::Done)
-            }
-            Call::Force(ask, fence) => {
-                service.force(keys(ask), fence.try_into().ok()).await.map(|()| Answer::Done)
-            }
+            Call::Release(ask) => service
+                .release(keys(ask), ask.lease().parse().unwrap(), false)
+                .await
+                .map(|()| Answer::Done),
+            Call::Force(ask, fence) => service
+                .force(keys(ask), fence.try_into().ok())
+                .await
+                .map(|()| Answer::Done),
             Call::Inspect(key) => service.inspect(key.parse().unwrap()).await.map(|state| {
-                let owners =
-                    state.holders.iter().map(|holder| holder.owner.as_ref().unwrap().parse().unwrap());
+                let owners = state
+                    .holders
+                    .iter()
+                    .map(|holder| holder.owner.as_ref().unwrap().parse().unwrap());
                 Answer::State(owners.collect(), state.waiting)
             }),
         });
@@ -112,15 +123,36 @@ fn acquire(ask: &Ask, ticket: Option<u64>) -> Acquire {
     let claim = Claim {
         lease: ask.lease().parse().unwrap(),
         owner: ask.id.to_string().parse().ok(),
-        mode: if ask.shared { Mode::Shared } else { Mode::Exclusive },
+        mode: if ask.shared {
+            Mode::Shared
+        } else {
+            Mode::Exclusive
+        },
         limit: ask.limit,
         ttl: ask.ttl.try_into().unwrap(),
         min_hold: micros(ask.min_hold),
     };
-    Acquire { claim, named: true, wait: micros(ask.wait), ticket }
+    Acquire {
+        claim,
+        named: true,
+        wait: micros(ask.wait),
+        ticket,
+    }
 }
 
 fn granted(ask: &Ask, grant: &Grant) -> Answer {
-    let fence = |key: &String| grant.holders.iter().find(|(held, _)| **held == **key).unwrap().1.fence.get();
-    Answer::Granted(ask.keys.iter().map(fence).collect(), Duration::from_micros(grant.waited + grant.left))
+    let fence = |key: &String| {
+        grant
+            .holders
+            .iter()
+            .find(|(held, _)| **held == **key)
+            .unwrap()
+            .1
+            .fence
+            .get()
+    };
+    Answer::Granted(
+        ask.keys.iter().map(fence).collect(),
+        Duration::from_micros(grant.waited + grant.left),
+    )
 }

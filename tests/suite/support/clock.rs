@@ -22,12 +22,18 @@ impl FakeClock {
 
     /// The monotonic clock stays real.
     pub fn install(&self, command: &mut Command) {
-        let found = Command::new("faketime").args(["-m", "now", "printenv", "LD_PRELOAD"]).output();
+        let found = Command::new("faketime")
+            .args(["-m", "now", "printenv", "LD_PRELOAD"])
+            .output();
         let library =
-            String::from_utf8(found.expect("faketime, which `make setup` installs").stdout).unwrap();
+            String::from_utf8(found.expect("faketime, which `make setup` installs").stdout)
+                .unwrap();
         // The C library goes first for `malloc`'s sake: jemalloc reads the clock as it starts, and libfaketime allocates.
         command.env("LD_PRELOAD", format!("{} libc.so.6", library.trim()));
         command.env("FAKETIME_TIMESTAMP_FILE", self.0.path().join("offset"));
-        command.envs([("FAKETIME_NO_CACHE", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")]);
+        command.envs([
+            ("FAKETIME_NO_CACHE", "1"),
+            ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+        ]);
     }
 }

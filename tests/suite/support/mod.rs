@@ -31,7 +31,10 @@ pub fn until(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Output = (
     async move {
         let deadline = Instant::now() + PATIENCE;
         while !condition().await {
-            assert!(Instant::now() < deadline, "the condition at {caller} never came true");
+            assert!(
+                Instant::now() < deadline,
+                "the condition at {caller} never came true"
+            );
             sleep(Duration::from_millis(10)).await;
         }
     }
@@ -40,7 +43,8 @@ pub fn until(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Output = (
 /// `count` ready nodes on one store.
 pub async fn nodes<const COUNT: usize>(store: &str) -> [Node; COUNT] {
     let arguments = ["--store", store];
-    let started = futures_util::future::join_all([(); COUNT].map(|()| Node::start(&arguments))).await;
+    let started =
+        futures_util::future::join_all([(); COUNT].map(|()| Node::start(&arguments))).await;
     started.try_into().ok().unwrap()
 }
 
@@ -55,7 +59,11 @@ pub fn assert_matches_file(path: &std::path::Path, actual: &str) {
         return std::fs::write(path, actual).unwrap();
     }
     let expected = std::fs::read_to_string(path).unwrap();
-    let difference = expected.lines().zip(actual.lines()).enumerate().find(|(_, (old, new))| old != new);
+    let difference = expected
+        .lines()
+        .zip(actual.lines())
+        .enumerate()
+        .find(|(_, (old, new))| old != new);
     assert!(
         expected == actual,
         "{} differs at {difference:?}; if that is right, run `make rewrite`",

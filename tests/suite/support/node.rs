@@ -16,7 +16,9 @@ pub fn binary() -> OsString {
 /// The binary, free of the settings of whoever runs the tests.
 pub fn latchd(arguments: &[&str]) -> Command {
     let mut command = Command::new(binary());
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("LATCHD_")) {
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("LATCHD_"))
+    {
         command.env_remove(name);
     }
     command.args(arguments);
@@ -60,10 +62,20 @@ impl Node {
     pub async fn launch(template: &mut Command) -> Self {
         let (port, mut command) = (free_port(), std::mem::replace(template, Command::new("")));
         let process = Process::spawn(command.env("LATCHD_LISTEN", format!("127.0.0.1:{port}")));
-        let http =
-            reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
-        let mut node =
-            Self { process, port, url: format!("http://127.0.0.1:{port}"), token: None, http, command };
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(PATIENCE)
+            .build()
+            .unwrap();
+        let mut node = Self {
+            process,
+            port,
+            url: format!("http://127.0.0.1:{port}"),
+            token: None,
+            http,
+            command,
+        };
         node.listening().await;
         node
     }
@@ -77,7 +89,11 @@ impl Node {
 
     async fn listening(&mut self) {
         until(async || {
-            assert!(self.process.is_running(), "latchd has exited: {}", self.process.stderr());
+            assert!(
+                self.process.is_running(),
+                "latchd has exited: {}",
+                self.process.stderr()
+            );
             self.process.stderr().contains("listening on")
         })
         .await;
@@ -98,7 +114,15 @@ impl Node {
     pub fn request(&self, method: Method, target: &str) -> RequestBuilder {
         let request = self.http.request(
             method,
-            format!("{}{}{target}", self.url, if target.starts_with('/') { "" } else { "/locks/" }),
+            format!(
+                "{}{}{target}",
+                self.url,
+                if target.starts_with('/') {
+                    ""
+                } else {
+                    "/locks/"
+                }
+            ),
         );
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
@@ -141,7 +165,9 @@ impl Node {
     /// Starts an acquire, and returns once it is counted as waiting. Aborting it closes its socket.
     pub async fn queue(&self, key: &str, query: &str) -> JoinHandle<Reply> {
         let before = self.waiting(key).await;
-        let waiter = tokio::spawn(Reply::to(self.request(Method::POST, &format!("{key}?wait=50s&{query}"))));
+        let waiter = tokio::spawn(Reply::to(
+            self.request(Method::POST, &format!("{key}?wait=50s&{query}")),
+        ));
         self.has_waiting(key, before + 1).await;
         waiter
     }
@@ -166,7 +192,11 @@ impl Node {
     pub async fn list(&self, query: &str) -> Vec<Vec<String>> {
         let (mut pages, mut cursor) = (Vec::new(), Some(String::new()));
         while let Some(from) = cursor {
-            let page = self.get(&format!("/locks?cursor={from}&{query}")).await.is(200).body;
+            let page = self
+                .get(&format!("/locks?cursor={from}&{query}"))
+                .await
+                .is(200)
+                .body;
             pages.push(
                 page["locks"]
                     .as_array()
@@ -182,15 +212,25 @@ impl Node {
 
     pub async fn metric(&self, name: &str) -> f64 {
         let metrics = self.get("/metrics").await.is(200).body;
-        let value =
-            metrics.as_str().unwrap().lines().find_map(|line| line.strip_prefix(&format!("latchd_{name} ")));
+        let value = metrics
+            .as_str()
+            .unwrap()
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("latchd_{name} ")));
         value.map_or(0.0, |value| value.parse().unwrap())
     }
 
     pub async fn events(&self, query: &str) -> Stream {
-        let response = self.request(Method::GET, &format!("/events?{query}")).send().await.unwrap();
+        let response = self
+            .request(Method::GET, &format!("/events?{query}"))
+            .send()
+            .await
+            .unwrap();
         assert_eq!(response.headers()["content-type"], "text/event-stream");
-        Stream { response, unread: String::new() }
+        Stream {
+            response,
+            unread: String::new(),
+        }
     }
 }
 
@@ -201,9 +241,16 @@ impl Reply {
 
     pub async fn try_to(request: RequestBuilder) -> reqwest::Result<Self> {
         let response = request.send().await?;
-        let (status, headers, text) =
-            (response.status().as_u16(), response.headers().clone(), response.text().await?);
-        Ok(Self { status, headers, body: serde_json::from_str(&text).unwrap_or(text.into()) })
+        let (status, headers, text) = (
+            response.status().as_u16(),
+            response.headers().clone(),
+            response.text().await?,
+        );
+        Ok(Self {
+            status,
+            headers,
+            body: serde_json::from_str(&text).unwrap_or(text.into()),
+        })
     }
 
     #[track_caller]
@@ -232,12 +279,16 @@ impl Reply {
 
     #[track_caller]
     pub fn text(&self, field: &str) -> &str {
-        self.body[field].as_str().unwrap_or_else(|| panic!("no {field} in {}", self.body))
+        self.body[field]
+            .as_str()
+            .unwrap_or_else(|| panic!("no {field} in {}", self.body))
     }
 
     #[track_caller]
     pub fn number(&self, field: &str) -> u64 {
-        self.body[field].as_u64().unwrap_or_else(|| panic!("no {field} in {}", self.body))
+        self.body[field]
+            .as_u64()
+            .unwrap_or_else(|| panic!("no {field} in {}", self.body))
     }
 
     #[track_caller]
@@ -254,8 +305,11 @@ impl Stream {
                 self.unread += str::from_utf8(&self.response.chunk().await.unwrap()?).unwrap();
                 continue;
             };
-            let event = frame.strip_prefix("event: ").and_then(|frame| frame.split_once("\ndata: "));
-            let event = event.map(|(name, data)| (name.into(), serde_json::from_str(data).unwrap()));
+            let event = frame
+                .strip_prefix("event: ")
+                .and_then(|frame| frame.split_once("\ndata: "));
+            let event =
+                event.map(|(name, data)| (name.into(), serde_json::from_str(data).unwrap()));
             self.unread = rest.into();
             if event.is_some() {
                 return event;

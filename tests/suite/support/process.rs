@@ -39,12 +39,23 @@ impl Process {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let append = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
         // In a group of its own, so that a shell's children end with it.
-        let child =
-            command.process_group(0).stdin(input).stdout(append(&stdout)).stderr(append(&stderr)).spawn();
+        let child = command
+            .process_group(0)
+            .stdin(input)
+            .stdout(append(&stdout))
+            .stderr(append(&stderr))
+            .spawn();
         let child = child.unwrap_or_else(|error| {
-            panic!("cannot run {:?}, which `make setup` installs: {error}", command.get_program())
+            panic!(
+                "cannot run {:?}, which `make setup` installs: {error}",
+                command.get_program()
+            )
         });
-        Self { child, stdout, stderr }
+        Self {
+            child,
+            stdout,
+            stderr,
+        }
     }
 
     pub fn pid(&self) -> Pid {
@@ -96,7 +107,9 @@ impl Drop for Process {
         if std::thread::panicking() {
             let output = self.stdout() + &self.stderr();
             let last: Vec<_> = output.lines().rev().take(8).collect();
-            last.iter().rev().for_each(|line| println!("[{}] {line}", self.pid()));
+            last.iter()
+                .rev()
+                .for_each(|line| println!("[{}] {line}", self.pid()));
         }
     }
 }
@@ -124,14 +137,22 @@ pub async fn run(command: &mut Command) -> Ended {
 
 /// Whether a process exists and is more than a zombie.
 pub fn is_alive(pid: &str) -> bool {
-    let state = Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output().unwrap().stdout;
-    state.trim_ascii().first().is_some_and(|state| *state != b'Z')
+    let state = Command::new("ps")
+        .args(["-o", "stat=", "-p", pid.trim()])
+        .output()
+        .unwrap()
+        .stdout;
+    state
+        .trim_ascii()
+        .first()
+        .is_some_and(|state| *state != b'Z')
 }
 
 /// A port below those that the kernel hands out, so it stays free while its process restarts.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    let candidate = || 10_000 + ((std::process::id() * 1009 + NEXT.fetch_add(1, Relaxed)) % 20_000) as u16;
+    let candidate =
+        || 10_000 + ((std::process::id() * 1009 + NEXT.fetch_add(1, Relaxed)) % 20_000) as u16;
     // Not tried with a bind, whose socket a child that another test is starting would hold for a moment.
     std::iter::repeat_with(candidate)
         .find(|port| std::net::TcpStream::connect(("127.0.0.1", *port)).is_err())

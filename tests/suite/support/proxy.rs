@@ -42,7 +42,8 @@ impl Proxy {
     pub async fn to(target: u16) -> Self {
         let port = free_port();
         let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
-        let ((traffic, rule), (target, goal)) = (watch::channel(Traffic::Flowing), watch::channel(target));
+        let ((traffic, rule), (target, goal)) =
+            (watch::channel(Traffic::Flowing), watch::channel(target));
         let (count, accepted) = watch::channel(0);
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -52,7 +53,13 @@ impl Proxy {
                 while connections.try_join_next().is_some() {}
             }
         });
-        Self { port, traffic, target, accepted, task: task.abort_handle() }
+        Self {
+            port,
+            traffic,
+            target,
+            accepted,
+            task: task.abort_handle(),
+        }
     }
 
     pub fn set(&self, traffic: Traffic) {
@@ -80,11 +87,20 @@ impl Drop for Proxy {
     }
 }
 
-async fn relay(client: TcpStream, mut target: watch::Receiver<u16>, traffic: watch::Receiver<Traffic>) {
+async fn relay(
+    client: TcpStream,
+    mut target: watch::Receiver<u16>,
+    traffic: watch::Receiver<Traffic>,
+) {
     let port = *target.borrow_and_update();
-    let Ok(server) = TcpStream::connect(("127.0.0.1", port)).await else { return };
-    [&client, &server].iter().for_each(|socket| _ = socket.set_nodelay(true));
-    let ((from_client, to_client), (from_server, to_server)) = (client.into_split(), server.into_split());
+    let Ok(server) = TcpStream::connect(("127.0.0.1", port)).await else {
+        return;
+    };
+    [&client, &server]
+        .iter()
+        .for_each(|socket| _ = socket.set_nodelay(true));
+    let ((from_client, to_client), (from_server, to_server)) =
+        (client.into_split(), server.into_split());
     let mut cut = traffic.clone();
     tokio::select! {
         biased;
@@ -103,9 +119,20 @@ async fn pump(
 ) -> Option<()> {
     let mut buffer = vec![0; 1 << 16];
     loop {
-        let limit = if let Traffic::IdleLimit(limit) = *traffic.borrow() { limit } else { 10 * PATIENCE };
-        let length = timeout(limit, from.read(&mut buffer)).await.ok()?.ok().filter(|length| *length > 0)?;
-        let rule = *traffic.wait_for(|traffic| *traffic != Traffic::Held).await.ok()?;
+        let limit = if let Traffic::IdleLimit(limit) = *traffic.borrow() {
+            limit
+        } else {
+            10 * PATIENCE
+        };
+        let length = timeout(limit, from.read(&mut buffer))
+            .await
+            .ok()?
+            .ok()
+            .filter(|length| *length > 0)?;
+        let rule = *traffic
+            .wait_for(|traffic| *traffic != Traffic::Held)
+            .await
+            .ok()?;
         match rule {
             Traffic::RepliesLost if replies => return None,
             Traffic::Delayed(delay) => sleep(delay).await,

@@ -34,10 +34,24 @@ impl Redis {
         let base = format!(
             "bind 127.0.0.1\nport {port}\nsave \"\"\nrepl-diskless-sync-delay 0\nenable-debug-command yes"
         );
-        std::fs::write(folder.path().join("redis.conf"), format!("{base}\n{config}\n")).unwrap();
-        let mut command = Command::new(std::env::var("TEST_REDIS").unwrap_or("redis-server".into()));
-        adjust(command.current_dir(&folder).arg(folder.path().join("redis.conf")));
-        let redis = Self { process: Process::spawn(&mut command), port, folder, command };
+        std::fs::write(
+            folder.path().join("redis.conf"),
+            format!("{base}\n{config}\n"),
+        )
+        .unwrap();
+        let mut command =
+            Command::new(std::env::var("TEST_REDIS").unwrap_or("redis-server".into()));
+        adjust(
+            command
+                .current_dir(&folder)
+                .arg(folder.path().join("redis.conf")),
+        );
+        let redis = Self {
+            process: Process::spawn(&mut command),
+            port,
+            folder,
+            command,
+        };
         redis.answers().await;
         redis
     }
@@ -66,7 +80,9 @@ impl Redis {
     }
 
     pub async fn run<T: FromRedisValue>(&self, line: &str) -> T {
-        self.try_run(line).await.unwrap_or_else(|error| panic!("{line}: {error}"))
+        self.try_run(line)
+            .await
+            .unwrap_or_else(|error| panic!("{line}: {error}"))
     }
 
     pub async fn exec(&self, line: &str) {
@@ -76,14 +92,20 @@ impl Redis {
     /// Words are split at spaces, so `""` stands for an empty one.
     pub async fn try_run<T: FromRedisValue>(&self, line: &str) -> RedisResult<T> {
         let config = AsyncConnectionConfig::new().set_response_timeout(Some(super::PATIENCE));
-        let mut connection =
-            redis::Client::open(self.url())?.get_multiplexed_async_connection_with_config(&config).await?;
+        let mut connection = redis::Client::open(self.url())?
+            .get_multiplexed_async_connection_with_config(&config)
+            .await?;
         let words: Vec<_> = line.split(' ').map(|word| word.trim_matches('"')).collect();
-        redis::cmd(words[0]).arg(&words[1..]).query_async(&mut connection).await
+        redis::cmd(words[0])
+            .arg(&words[1..])
+            .query_async(&mut connection)
+            .await
     }
 
     pub async fn says(&self, line: &str, words: &str) -> bool {
-        self.try_run::<String>(line).await.is_ok_and(|reply| reply.contains(words))
+        self.try_run::<String>(line)
+            .await
+            .is_ok_and(|reply| reply.contains(words))
     }
 
     pub async fn is_primary(&self) -> bool {
@@ -96,7 +118,9 @@ impl Redis {
 
     async fn answers(&self) {
         until(async || {
-            self.try_run::<String>("PING").await.map_or_else(|error| error.code() == Some("NOAUTH"), |_| true)
+            self.try_run::<String>("PING")
+                .await
+                .map_or_else(|error| error.code() == Some("NOAUTH"), |_| true)
         })
         .await;
     }
@@ -111,15 +135,21 @@ pub struct Sentinels {
 impl Sentinels {
     pub async fn start() -> Self {
         let primary = Redis::start().await;
-        let mut servers = join_all([Redis::replica_of(primary.port), Redis::replica_of(primary.port)]).await;
+        let mut servers = join_all([
+            Redis::replica_of(primary.port),
+            Redis::replica_of(primary.port),
+        ])
+        .await;
         let config = format!(
             "sentinel monitor main 127.0.0.1 {} 2\nsentinel down-after-milliseconds main 1000\n\
              sentinel failover-timeout main 3000",
             primary.port
         );
         servers.insert(0, primary);
-        let sentinels =
-            join_all([(); 3].map(|()| Redis::launch(&config, |command| _ = command.arg("--sentinel")))).await;
+        let sentinels = join_all(
+            [(); 3].map(|()| Redis::launch(&config, |command| _ = command.arg("--sentinel"))),
+        )
+        .await;
         let group = Self { servers, sentinels };
         group.whole().await;
         group
@@ -129,10 +159,20 @@ impl Sentinels {
     pub async fn whole(&self) {
         until(async || {
             let primary = &self.servers[self.primary().await];
-            let view = format!("status=ok,address=127.0.0.1:{},slaves=2,sentinels=3", primary.port);
-            let agreed =
-                join_all(self.sentinels.iter().map(|sentinel| sentinel.says("INFO sentinel", &view))).await;
-            let replication: String = primary.try_run("INFO replication").await.unwrap_or_default();
+            let view = format!(
+                "status=ok,address=127.0.0.1:{},slaves=2,sentinels=3",
+                primary.port
+            );
+            let agreed = join_all(
+                self.sentinels
+                    .iter()
+                    .map(|sentinel| sentinel.says("INFO sentinel", &view)),
+            )
+            .await;
+            let replication: String = primary
+                .try_run("INFO replication")
+                .await
+                .unwrap_or_default();
             !agreed.contains(&false) && replication.matches("state=online").count() == 2
         })
         .await;
@@ -144,14 +184,22 @@ impl Sentinels {
 
     /// The position of the primary that the first Sentinel names.
     pub async fn primary(&self) -> usize {
-        let (_, port): (String, u16) = self.sentinels[0].run("SENTINEL GET-MASTER-ADDR-BY-NAME main").await;
-        self.servers.iter().position(|server| server.port == port).unwrap()
+        let (_, port): (String, u16) = self.sentinels[0]
+            .run("SENTINEL GET-MASTER-ADDR-BY-NAME main")
+            .await;
+        self.servers
+            .iter()
+            .position(|server| server.port == port)
+            .unwrap()
     }
 
     pub async fn fail_over(&self) {
         let old = self.primary().await;
         until(async || {
-            self.sentinels[0].try_run::<()>("SENTINEL FAILOVER main").await.is_ok()
+            self.sentinels[0]
+                .try_run::<()>("SENTINEL FAILOVER main")
+                .await
+                .is_ok()
                 || self.primary().await != old
         })
         .await;
@@ -174,16 +222,25 @@ impl Cluster {
         };
         let servers = join_all(bus_ports.map(async |port| Redis::with(&config(port)).await)).await;
         for (shard, slots) in ["0 5460", "5461 10922", "10923 16383"].iter().enumerate() {
-            servers[shard].exec(&format!("CLUSTER SET-CONFIG-EPOCH {}", shard + 1)).await;
-            servers[shard].exec(&format!("CLUSTER ADDSLOTSRANGE {slots}")).await;
+            servers[shard]
+                .exec(&format!("CLUSTER SET-CONFIG-EPOCH {}", shard + 1))
+                .await;
+            servers[shard]
+                .exec(&format!("CLUSTER ADDSLOTSRANGE {slots}"))
+                .await;
         }
         for (position, server) in servers.iter().enumerate() {
             for (other, bus_port) in servers.iter().zip(bus_ports).take(position) {
-                server.exec(&format!("CLUSTER MEET 127.0.0.1 {} {bus_port}", other.port)).await;
+                server
+                    .exec(&format!("CLUSTER MEET 127.0.0.1 {} {bus_port}", other.port))
+                    .await;
             }
         }
         for (primary, replica) in servers.iter().zip(&servers[3..]) {
-            let order = format!("CLUSTER REPLICATE {}", primary.run::<String>("CLUSTER MYID").await);
+            let order = format!(
+                "CLUSTER REPLICATE {}",
+                primary.run::<String>("CLUSTER MYID").await
+            );
             until(async || replica.try_run::<()>(&order).await.is_ok()).await;
         }
         let cluster = Self { servers };
@@ -217,7 +274,9 @@ impl Cluster {
     /// The positions of the primaries, or of the replicas.
     pub async fn positions(&self, primary: bool) -> Vec<usize> {
         let roles = join_all(self.servers.iter().map(Redis::is_primary)).await;
-        (0..roles.len()).filter(|position| roles[*position] == primary).collect()
+        (0..roles.len())
+            .filter(|position| roles[*position] == primary)
+            .collect()
     }
 
     /// Moves the slot of one of `from`'s hashes to `to`, and runs `midway` once only the hash has moved.
@@ -225,18 +284,32 @@ impl Cluster {
         let (source, target) = (&self.servers[from], &self.servers[to]);
         let hash: String = source.run("RANDOMKEY").await;
         let slot: u16 = source.run(&format!("CLUSTER KEYSLOT {hash}")).await;
-        let (source_id, target_id): (String, String) =
-            (source.run("CLUSTER MYID").await, target.run("CLUSTER MYID").await);
-        target.exec(&format!("CLUSTER SETSLOT {slot} IMPORTING {source_id}")).await;
-        source.exec(&format!("CLUSTER SETSLOT {slot} MIGRATING {target_id}")).await;
-        source.exec(&format!("MIGRATE 127.0.0.1 {} {hash} 0 5000", target.port)).await;
+        let (source_id, target_id): (String, String) = (
+            source.run("CLUSTER MYID").await,
+            target.run("CLUSTER MYID").await,
+        );
+        target
+            .exec(&format!("CLUSTER SETSLOT {slot} IMPORTING {source_id}"))
+            .await;
+        source
+            .exec(&format!("CLUSTER SETSLOT {slot} MIGRATING {target_id}"))
+            .await;
+        source
+            .exec(&format!("MIGRATE 127.0.0.1 {} {hash} 0 5000", target.port))
+            .await;
         midway.await;
         for server in [target, source] {
-            server.exec(&format!("CLUSTER SETSLOT {slot} NODE {target_id}")).await;
+            server
+                .exec(&format!("CLUSTER SETSLOT {slot} NODE {target_id}"))
+                .await;
         }
     }
 }
 
 fn addresses(servers: &[Redis]) -> String {
-    servers.iter().map(|server| format!("127.0.0.1:{}", server.port)).collect::<Vec<_>>().join(",")
+    servers
+        .iter()
+        .map(|server| format!("127.0.0.1:{}", server.port))
+        .collect::<Vec<_>>()
+        .join(",")
 }

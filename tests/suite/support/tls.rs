@@ -14,11 +14,15 @@ pub struct Certificates {
 pub fn certificates() -> Certificates {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "test authority");
+    authority
+        .distinguished_name
+        .push(DnType::CommonName, "test authority");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
     let key = KeyPair::generate().unwrap();
-    let cert =
-        CertificateParams::new(["127.0.0.1".to_string()]).unwrap().signed_by(&key, &authority).unwrap();
+    let cert = CertificateParams::new(["127.0.0.1".to_string()])
+        .unwrap()
+        .signed_by(&key, &authority)
+        .unwrap();
 
     let folder = TempDir::new().unwrap();
     let save = |name: &str, pem: String| {
