@@ -3,7 +3,7 @@
 
 use latchd::{
     api::{AcquireParams, EventParams, ListParams, ReleaseParams, RenewParams, Span},
-    http::params::Params,
+    http::RawParams,
 };
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         return;
     };
     let _ = query.parse::<Span>();
-    let Ok(mut params) = Params::gather(query, body) else {
+    let Ok(mut params) = RawParams::gather(query, body) else {
         return;
     };
     let _ = params.take_keys();

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Span;
+use super::span::Span;
 use crate::lock::{Key, Lease, Mode, Owner};
 
 /// The parameters of an acquire.

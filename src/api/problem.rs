@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Holder;
+use super::replies::Holder;
 use crate::lock::Key;
 
 /// The stable name of an error.

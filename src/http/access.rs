@@ -8,7 +8,7 @@ use std::{
 use axum::http::{HeaderMap, Request, header};
 
 use super::{
-    problem::Failure,
+    failure::Failure,
     tokens::{Token, Tokens},
 };
 use crate::api::Code;
@@ -46,12 +46,7 @@ impl Access {
         if let Some(anonymous) = &self.anonymous {
             return Ok(anonymous.clone());
         }
-        let credentials = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.as_bytes().split_at_checked(7));
-        let Some((_, secret)) =
-            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "))
-        else {
+        let Some(secret) = bearer_secret(headers) else {
             return Err(Failure::new(
                 Code::Unauthorized,
                 "this server needs a token; send `Authorization: Bearer TOKEN`",
@@ -61,7 +56,7 @@ impl Access {
             .tokens
             .read()
             .expect("nothing panics while it holds the tokens")
-            .find(secret.trim_ascii());
+            .find(secret);
         token.ok_or_else(|| {
             Failure::new(
                 Code::Unauthorized,
@@ -87,12 +82,7 @@ impl Access {
             .authority()
             .map(|authority| authority.as_str())
             .or_else(|| header(header::HOST));
-        if let Some(origin) = header(header::ORIGIN)
-            && !origin
-                .split_once("://")
-                .zip(host)
-                .is_some_and(|((_, origin), host)| origin.eq_ignore_ascii_case(host))
-        {
+        if header(header::ORIGIN).is_some_and(|origin| !is_same_site(origin, host)) {
             let detail = "the `Origin` is another site's, and without tokens this server serves no foreign page";
             return Err(Failure::new(Code::Forbidden, detail));
         }
@@ -101,6 +91,22 @@ impl Access {
             return Err(Failure::new(Code::Forbidden, detail));
         }
         Ok(())
+    }
+}
+
+fn bearer_secret(headers: &HeaderMap) -> Option<&[u8]> {
+    const SCHEME: &[u8] = b"bearer ";
+    let credentials = headers.get(header::AUTHORIZATION)?.as_bytes();
+    let (scheme, secret) = credentials.split_at_checked(SCHEME.len())?;
+    scheme
+        .eq_ignore_ascii_case(SCHEME)
+        .then(|| secret.trim_ascii())
+}
+
+fn is_same_site(origin: &str, host: Option<&str>) -> bool {
+    match (origin.split_once("://"), host) {
+        (Some((_scheme, site)), Some(host)) => site.eq_ignore_ascii_case(host),
+        _ => false,
     }
 }
 

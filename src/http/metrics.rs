@@ -6,7 +6,7 @@ use prometheus_client::{
 };
 use strum::IntoEnumIterator;
 
-use super::front::Operation;
+use super::operation::Operation;
 use crate::{api::Code, service::Service};
 
 type Requests = Family<[(&'static str, &'static str); 2], Counter>;
@@ -21,11 +21,9 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(service: &Service) -> Self {
-        let (mut registry, requests, degraded_grants) = (
-            Registry::with_prefix("latchd"),
-            Requests::default(),
-            Counter::default(),
-        );
+        let mut registry = Registry::with_prefix("latchd");
+        let requests = Requests::default();
+        let degraded_grants = Counter::default();
         registry.register(
             "requests",
             "Requests answered, by operation and outcome",

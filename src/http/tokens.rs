@@ -1,19 +1,14 @@
 //! Bearer tokens, their rights, and the file that lists them.
 
-use std::{
-    path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use std::{path::Path, sync::Arc};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::Deserialize;
 use subtle::ConstantTimeEq;
+use tokio_util::sync::CancellationToken;
 use toml::Spanned;
 
-use super::problem::Failure;
+use super::failure::Failure;
 use crate::{api::Code, lock::Key};
 
 /// What a token may do. Each role includes those before it.
@@ -33,7 +28,7 @@ pub struct Token {
     prefixes: Vec<String>,
     /// Digests have one length, so comparing them shows nothing of a secret, not even its length.
     digest: Vec<u8>,
-    revoked: AtomicBool,
+    revoked: CancellationToken,
 }
 
 /// The tokens that a server accepts.
@@ -71,10 +66,11 @@ impl Token {
             role,
             prefixes,
             digest,
-            revoked: AtomicBool::new(false),
+            revoked: CancellationToken::new(),
         }
     }
 
+    /// Fails unless this token has `role` on every one of `keys`.
     pub fn allow(&self, role: Role, keys: &[Key]) -> Result<(), Failure> {
         if self.role < role {
             return Err(self.forbid(&format!(
@@ -82,12 +78,7 @@ impl Token {
                 self.role
             )));
         }
-        match keys.iter().find(|key| {
-            !self
-                .prefixes
-                .iter()
-                .any(|prefix| key.starts_with(prefix.as_str()))
-        }) {
+        match keys.iter().find(|key| !self.covers(key)) {
             Some(key) => Err(self.forbid(&format!(
                 "covers only the prefixes {:?}, and not {key:?}",
                 self.prefixes
@@ -107,9 +98,21 @@ impl Token {
         self.prefixes.iter().filter_map(narrower).collect()
     }
 
-    /// Whether a reload has removed or changed it.
-    pub fn is_revoked(&self) -> bool {
-        self.revoked.load(Relaxed)
+    /// Resolves once a reload has removed or changed it.
+    pub fn revoked(&self) -> impl Future<Output = ()> + use<> {
+        self.revoked.clone().cancelled_owned()
+    }
+
+    fn covers(&self, key: &Key) -> bool {
+        let mut prefixes = self.prefixes.iter();
+        prefixes.any(|prefix| key.starts_with(prefix.as_str()))
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.role == other.role
+            && self.prefixes == other.prefixes
+            && self.digest == other.digest
     }
 
     fn forbid(&self, why: &str) -> Failure {
@@ -219,17 +222,9 @@ impl Tokens {
     /// Takes the place of `self`. Unchanged tokens stay as they are, and keep their streams.
     pub(super) fn replace(&mut self, mut new: Self) {
         for old in &self.0 {
-            let rights = |token: &Token| {
-                (
-                    token.name.clone(),
-                    token.role,
-                    token.prefixes.clone(),
-                    token.digest.clone(),
-                )
-            };
-            match new.0.iter_mut().find(|token| rights(token) == rights(old)) {
+            match new.0.iter_mut().find(|token| token.is_same_as(old)) {
                 Some(same) => *same = old.clone(),
-                None => old.revoked.store(true, Relaxed),
+                None => old.revoked.cancel(),
             }
         }
         *self = new;

@@ -1,6 +1,9 @@
 //! The service's answers, in the shapes that go over the wire.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use axum::{
     http::{HeaderValue, StatusCode, header},
@@ -10,14 +13,14 @@ use serde::Serialize;
 
 use crate::{
     api::{self, Timestamp},
-    lock::{MILLISECOND, Micros},
+    lock::{Claim, Key, MILLISECOND, Micros},
     service::{Grant, KeyState},
 };
 
+/// Unlike axum's `Json`, it ends with a line end, so that a shell's prompt starts on a line of its own.
 pub fn json(status: StatusCode, body: &impl Serialize) -> Response {
     let mut bytes = Vec::with_capacity(320);
     serde_json::to_writer(&mut bytes, body).expect("replies always encode");
-    // So that a shell's prompt starts on a line of its own.
     bytes.push(b'\n');
     let mut response = Response::new(bytes.into());
     *response.status_mut() = status;
@@ -45,6 +48,34 @@ pub fn term(grant: &Grant) -> api::Term {
         expires_at: timestamp(ends),
         degraded: false,
     }
+}
+
+/// The term of a grant that `fail_open` makes up, without the store.
+pub fn degraded_term(claim: Claim) -> api::Term {
+    let ttl = claim.ttl.micros();
+    api::Term {
+        lease: claim.lease,
+        mode: claim.mode,
+        owner: claim.owner,
+        ttl_ms: ttl / MILLISECOND,
+        waited_ms: 0,
+        expires_at: Timestamp(SystemTime::now() + Duration::from_micros(ttl)),
+        degraded: true,
+    }
+}
+
+/// The fence of a grant of one key.
+pub fn fence(grant: &Grant) -> u64 {
+    let (_, holder) = &grant.holders[0];
+    holder.fence.get()
+}
+
+pub fn fences(grant: &Grant) -> BTreeMap<Key, Option<u64>> {
+    grant
+        .holders
+        .iter()
+        .map(|(key, holder)| (key.clone(), Some(holder.fence.get())))
+        .collect()
 }
 
 pub fn state(state: &KeyState) -> api::LockState {

@@ -1,6 +1,6 @@
 //! Parameters as people really send them, and errors that name their cause.
 
-use latchd::{api::AcquireParams, http::params::Params};
+use latchd::{api::AcquireParams, http::RawParams};
 use reqwest::Method;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -184,7 +184,7 @@ async fn the_frameworks_own_errors_are_problems_too() {
 #[test]
 fn a_flood_of_names_is_refused_early() {
     let query: String = (0..100_000).map(|n| format!("n{n}=1&")).collect();
-    let error = Params::gather(&query, b"")
+    let error = RawParams::gather(&query, b"")
         .and_then(|params| params.parse::<AcquireParams>())
         .unwrap_err();
     assert!(error.0.contains("more parameters than any route takes"));

@@ -8,7 +8,7 @@ use axum::{
 use super::view;
 use crate::{
     api::{Code, Problem},
-    lock::Key,
+    lock::{Invalid, Key},
     service::{Limit, Refusal, Ticket},
 };
 
@@ -36,6 +36,12 @@ impl Failure {
     fn with_ticket(mut self, ticket: Option<Ticket>) -> Self {
         self.0.ticket = ticket.map(|ticket| ticket.to_string());
         self
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(Invalid(detail): Invalid) -> Self {
+        Self::invalid(detail)
     }
 }
 
@@ -115,26 +121,22 @@ impl IntoResponse for Failure {
         );
         match problem.code {
             Code::Unauthorized => {
-                drop(headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+                headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
             }
             Code::Locked | Code::LimitReached | Code::StoreUnavailable | Code::ShuttingDown => {
-                let soonest = problem
-                    .holders
-                    .iter()
-                    .flatten()
-                    .map(|holder| holder.ttl_ms.div_ceil(1000))
-                    .min();
-                headers.insert(
-                    header::RETRY_AFTER,
-                    soonest
-                        .unwrap_or(1)
-                        .clamp(1, MAX_RETRY_AFTER_SECONDS)
-                        .into(),
-                );
+                headers.insert(header::RETRY_AFTER, retry_after_seconds(&problem).into());
             }
             _ => {}
         }
+        // For the metrics and the log.
         response.extensions_mut().insert(problem.code);
         response
     }
+}
+
+/// Until the first holder's term ends.
+fn retry_after_seconds(problem: &Problem) -> u64 {
+    let holders = problem.holders.iter().flatten();
+    let soonest_ms = holders.map(|holder| holder.ttl_ms).min().unwrap_or(0);
+    soonest_ms.div_ceil(1000).clamp(1, MAX_RETRY_AFTER_SECONDS)
 }

@@ -10,11 +10,14 @@ use axum::{
 };
 use utoipa_swagger_ui::Config;
 
-use super::{App, openapi, problem::Failure};
-use crate::api::Code;
+use crate::{
+    api::Code,
+    http::{app::App, failure::Failure},
+};
 
-pub fn routes() -> Router<Arc<App>> {
-    let document = bytes::Bytes::from(openapi::document());
+/// `document` is the OpenAPI document.
+pub fn swagger(document: String) -> Router<Arc<App>> {
+    let document = bytes::Bytes::from(document);
     Router::new()
         .route(
             "/openapi.json",
@@ -34,16 +37,11 @@ async fn file(uri: Uri) -> Result<Response, Failure> {
         .flatten();
     let file =
         file.ok_or_else(|| Failure::new(Code::NotFound, "no such file; Swagger UI is at `/docs`"))?;
-    Ok(match name {
-        Some(_) => (
-            [(header::CONTENT_TYPE, file.content_type)],
-            file.bytes.into_owned(),
-        )
-            .into_response(),
-        // The page's links are relative to `/docs/`.
-        None => Html(
-            String::from_utf8_lossy(&file.bytes).replace("<head>", r#"<head><base href="docs/">"#),
-        )
-        .into_response(),
-    })
+    if name.is_some() {
+        let content_type = [(header::CONTENT_TYPE, file.content_type)];
+        return Ok((content_type, file.bytes.into_owned()).into_response());
+    }
+    // The page's links are relative to `/docs/`.
+    let page = String::from_utf8_lossy(&file.bytes);
+    Ok(Html(page.replace("<head>", r#"<head><base href="docs/">"#)).into_response())
 }

@@ -8,9 +8,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::{App, input::Input, problem::Failure, view};
 use crate::{
     api::{Code, Health, Problem},
+    http::{app::App, extractors::Caller, failure::Failure, view},
     service::Obstacle,
     store::StoreError,
 };
@@ -21,13 +21,7 @@ use crate::{
     responses((status = 200, description = "It is", body = Health, example = json!({"status": "up"}))),
 )]
 pub async fn check_health() -> Response {
-    view::json(
-        StatusCode::OK,
-        &Health {
-            status: "up".into(),
-            store_id: None,
-        },
-    )
+    healthy("up", None)
 }
 
 /// Can it grant locks now?
@@ -41,30 +35,11 @@ pub async fn check_health() -> Response {
 )]
 pub async fn check_readiness(State(app): State<Arc<App>>) -> Result<Response, Failure> {
     let readiness = app.service.readiness();
-    let store_id = readiness.store_id;
-    let mut failure = match readiness.obstacle {
-        None => {
-            return Ok(view::json(
-                StatusCode::OK,
-                &Health {
-                    status: "ready".into(),
-                    store_id,
-                },
-            ));
-        }
-        Some(Obstacle::ShuttingDown) => {
-            Failure::new(Code::ShuttingDown, "this node is stopping; use another")
-        }
-        Some(Obstacle::StoreDown(cause)) => Failure::new(Code::StoreUnavailable, &*cause),
-        Some(Obstacle::Recovering) => Failure::new(
-            Code::StoreUnavailable,
-            "the store is being joined or is recovering; wait a few seconds",
-        ),
-        Some(Obstacle::StoreFull) => {
-            Failure::new(Code::StoreUnavailable, StoreError::Full.to_string())
-        }
+    let Some(obstacle) = readiness.obstacle else {
+        return Ok(healthy("ready", readiness.store_id));
     };
-    failure.0.store_id = store_id;
+    let mut failure = unready(obstacle);
+    failure.0.store_id = readiness.store_id;
     Err(failure)
 }
 
@@ -78,11 +53,26 @@ pub async fn check_readiness(State(app): State<Arc<App>>) -> Result<Response, Fa
             content_type = "application/problem+json"),
     ),
 )]
-pub async fn read_metrics(input: Input) -> Response {
+pub async fn read_metrics(State(app): State<Arc<App>>, _: Caller) -> Response {
     let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    (
-        [(header::CONTENT_TYPE, content_type)],
-        input.app.metrics.encode(),
-    )
-        .into_response()
+    ([(header::CONTENT_TYPE, content_type)], app.metrics.encode()).into_response()
+}
+
+fn healthy(status: &str, store_id: Option<String>) -> Response {
+    let status = status.into();
+    view::json(StatusCode::OK, &Health { status, store_id })
+}
+
+fn unready(obstacle: Obstacle) -> Failure {
+    match obstacle {
+        Obstacle::ShuttingDown => {
+            Failure::new(Code::ShuttingDown, "this node is stopping; use another")
+        }
+        Obstacle::StoreDown(cause) => Failure::new(Code::StoreUnavailable, &*cause),
+        Obstacle::Recovering => Failure::new(
+            Code::StoreUnavailable,
+            "the store is being joined or is recovering; wait a few seconds",
+        ),
+        Obstacle::StoreFull => Failure::new(Code::StoreUnavailable, StoreError::Full.to_string()),
+    }
 }

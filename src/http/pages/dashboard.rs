@@ -9,24 +9,27 @@ use axum::{
 };
 use tower_http::set_header::SetResponseHeaderLayer;
 
-use super::App;
+use crate::http::app::App;
 
 /// Nothing from outside, no inline script, and no framing, which could trick a user into a force.
 const POLICY: &str = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-pub fn routes() -> Router<Arc<App>> {
+pub fn dashboard() -> Router<Arc<App>> {
     Router::new()
         .route(
             "/",
-            file("text/html; charset=utf-8", include_str!("index.html")),
+            file(
+                "text/html; charset=utf-8",
+                include_str!("dashboard/index.html"),
+            ),
         )
         .route(
             "/dashboard.css",
-            file("text/css", include_str!("dashboard.css")),
+            file("text/css", include_str!("dashboard/dashboard.css")),
         )
         .route(
             "/dashboard.js",
-            file("text/javascript", include_str!("dashboard.js")),
+            file("text/javascript", include_str!("dashboard/dashboard.js")),
         )
         .layer(SetResponseHeaderLayer::overriding(
             header::CONTENT_SECURITY_POLICY,

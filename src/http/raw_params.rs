@@ -1,7 +1,8 @@
 //! Reads parameters from a query and a body into the route's own struct.
 //!
 //! Every source comes down to pairs of text. The struct's fields say which names the route takes
-//! and what each must parse as.
+//! and what each must parse as. axum's `Query`, `Form` and `Json` read one source each, go by
+//! `Content-Type`, and do not name the fix in their errors.
 
 use std::{borrow::Cow, fmt};
 
@@ -20,9 +21,9 @@ const MAX_NAMES: usize = 32;
 
 /// The names and values that a request gave.
 #[derive(Debug, Default)]
-pub struct Params<'a>(SmallVec<[(Cow<'a, str>, Cow<'a, str>); 4]>);
+pub struct RawParams<'a>(SmallVec<[(Cow<'a, str>, Cow<'a, str>); 4]>);
 
-impl<'a> Params<'a> {
+impl<'a> RawParams<'a> {
     /// A body that starts with `{` is JSON, and any other is a form, whatever its `Content-Type`.
     pub fn gather(query: &'a str, body: &'a [u8]) -> Result<Self, Invalid> {
         let mut params = Self::default();
@@ -31,10 +32,10 @@ impl<'a> Params<'a> {
             .map_err(|_| Invalid("the body is not UTF-8; save it as that".into()))?;
         let body = body.trim_start_matches('\u{feff}').trim_ascii();
         if body.starts_with('{') {
-            params.add_json(body)
+            params.add_json(body)?;
         } else {
-            params.add_form(body)
-        }?;
+            params.add_form(body)?;
+        }
         Ok(params)
     }
 
@@ -42,11 +43,12 @@ impl<'a> Params<'a> {
     pub fn take_keys(&mut self) -> Result<Vec<Key>, Invalid> {
         let example = r#"a JSON array of keys, such as ["a","b"]"#;
         let position = self.0.iter().position(|(name, _)| name == "keys");
-        let (_, keys) = self.0.remove(position.ok_or_else(|| {
-            Invalid(format!(
+        let Some(position) = position else {
+            return Err(Invalid(format!(
                 "`keys` is missing; give {example}, or put one key in the path"
-            ))
-        })?);
+            )));
+        };
+        let (_, keys) = self.0.remove(position);
         let keys: Vec<Text> = serde_json::from_str(&keys)
             .map_err(|_| Invalid(format!("`keys` must be {example}")))?;
         if keys.is_empty() {
@@ -137,18 +139,14 @@ impl<'a> Params<'a> {
 /// Unlike the usual form decoder, it does not turn bad UTF-8 into U+FFFD, which would merge keys.
 fn decode(text: &str) -> Option<Cow<'_, str>> {
     if text.contains('+') {
-        return Some(
-            percent_decode_str(&text.replace('+', " "))
-                .decode_utf8()
-                .ok()?
-                .into_owned()
-                .into(),
-        );
+        let spaced = text.replace('+', " ");
+        let decoded = percent_decode_str(&spaced).decode_utf8().ok()?;
+        return Some(decoded.into_owned().into());
     }
     percent_decode_str(text).decode_utf8().ok()
 }
 
-/// A name for an error. One as long as a lease may be a lease, put where its name belongs.
+/// A name, as an error shows it. It is cut short if it looks like a lease, which is a secret.
 fn quoted(name: &str) -> String {
     match name.parse::<crate::lock::Lease>() {
         Ok(_) if name.contains(|c: char| c.is_ascii_digit()) => format!("`{name:.6}…`"),
@@ -199,7 +197,7 @@ impl de::Error for Invalid {
     }
 }
 
-impl<'de> Deserializer<'de> for &Params<'_> {
+impl<'de> Deserializer<'de> for &RawParams<'_> {
     type Error = Invalid;
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -271,11 +269,11 @@ impl<'de> Deserializer<'de> for Value<'_> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {
         // A lease that was kept in a file comes with a line end. It can hold no space of its own.
-        self.blame(visitor.visit_str(if self.name == "lease" {
-            self.text.trim()
-        } else {
-            self.text
-        }))
+        let text = match self.name {
+            "lease" => self.text.trim(),
+            _ => self.text,
+        };
+        self.blame(visitor.visit_str(text))
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {

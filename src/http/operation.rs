@@ -1,0 +1,33 @@
+//! Sorts requests by what they are for.
+
+use axum::http::{Method, Request};
+
+/// What a request is for, as metrics and logs name it.
+#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::EnumIter)]
+#[strum(serialize_all = "lowercase")]
+pub enum Operation {
+    Acquire,
+    Renew,
+    Release,
+    Inspect,
+    List,
+    Events,
+    Other,
+}
+
+impl Operation {
+    /// The middleware needs this before the router has run, so it goes by the path.
+    pub fn of<B>(request: &Request<B>) -> Self {
+        let path = request.uri().path();
+        let locks = path == "/locks" || path.starts_with("/locks/");
+        match *request.method() {
+            Method::POST if locks => Self::Acquire,
+            Method::PATCH if locks => Self::Renew,
+            Method::DELETE if locks => Self::Release,
+            Method::GET if path == "/locks" => Self::List,
+            Method::GET if locks => Self::Inspect,
+            Method::GET if path == "/events" => Self::Events,
+            _ => Self::Other,
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! What a browser gets. None of it needs a token.
+
+mod dashboard;
+mod swagger;
+
+pub use self::{dashboard::dashboard, swagger::swagger};

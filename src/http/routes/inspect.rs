@@ -1,0 +1,35 @@
+//! Shows one key.
+
+use std::{slice, sync::Arc};
+
+use axum::{extract::State, http::StatusCode, response::Response};
+
+use super::errors::CommonErrors;
+use crate::{
+    api::{LockState, NoParams},
+    http::{
+        app::App,
+        extractors::{Caller, KeyPath, Params},
+        failure::Failure,
+        tokens::Role,
+        view,
+    },
+};
+
+/// Inspect a key
+///
+/// Shows its holders and how many wait. A free key is no error.
+#[utoipa::path(
+    get, path = "/locks/{key}", tag = "locks", params(KeyPath),
+    responses((status = 200, description = "The key as it is now", body = LockState), CommonErrors),
+)]
+pub async fn inspect_lock(
+    State(app): State<Arc<App>>,
+    Caller(token): Caller,
+    KeyPath { key }: KeyPath,
+    _: Params<NoParams>,
+) -> Result<Response, Failure> {
+    token.allow(Role::Read, slice::from_ref(&key))?;
+    let state = app.service.inspect(key).await?;
+    Ok(view::json(StatusCode::OK, &view::state(&state)))
+}

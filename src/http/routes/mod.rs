@@ -1,0 +1,14 @@
+//! The API's handlers, a file for each operation. Their doc comments are the OpenAPI document.
+
+mod acquire;
+mod checks;
+mod errors;
+mod events;
+mod inspect;
+mod list;
+mod probes;
+mod release;
+mod renew;
+mod table;
+
+pub use self::table::{api, document};

@@ -1,0 +1,135 @@
+//! Releases or forces one key, or a set.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension,
+    extract::State,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use tower_http::request_id::RequestId;
+
+use super::{
+    checks,
+    errors::{CommonErrors, NotHeld},
+};
+use crate::{
+    api::{ReleaseParams, Span, WithKeys},
+    http::{
+        app::App,
+        extractors::{Caller, KeyPath, Params},
+        failure::Failure,
+        middleware::{REQUEST_ID, new_request_id},
+        tokens::{Role, Token},
+    },
+    service::{Keys, Refusal},
+};
+
+/// Release a lease, or break a lock
+///
+/// Gives back `lease`. With `force=true` it ends the holder that has `fence`, or else every holder.
+#[utoipa::path(
+    delete, path = "/locks/{key}", tag = "locks", params(KeyPath, ReleaseParams),
+    responses((status = 204, description = "Released"), NotHeld, CommonErrors),
+)]
+pub async fn release_lock(
+    State(app): State<Arc<App>>,
+    Caller(token): Caller,
+    id: Option<Extension<RequestId>>,
+    KeyPath { key }: KeyPath,
+    Params(params): Params<ReleaseParams>,
+) -> Result<Response, Failure> {
+    release(app, token, id, [key].into(), params).await
+}
+
+/// Release a set
+///
+/// Frees every key that the lease still holds. The reply is 410 if any was not held.
+#[utoipa::path(
+    delete, path = "/locks", tag = "sets",
+    request_body(content = inline(WithKeys<ReleaseParams>),
+        example = json!({"keys": ["accounts/1", "accounts/2"], "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3"})),
+    responses((status = 204, description = "Released"), NotHeld, CommonErrors),
+)]
+pub async fn release_set(
+    State(app): State<Arc<App>>,
+    Caller(token): Caller,
+    id: Option<Extension<RequestId>>,
+    WithKeys { keys, params }: WithKeys<ReleaseParams>,
+) -> Result<Response, Failure> {
+    release(app, token, id, keys.into(), params).await
+}
+
+async fn release(
+    app: Arc<App>,
+    token: Arc<Token>,
+    id: Option<Extension<RequestId>>,
+    keys: Keys,
+    params: ReleaseParams,
+) -> Result<Response, Failure> {
+    let forces = params.force == Some(true);
+    token.allow(Role::Lock, &keys)?;
+    if params.min_hold.is_some_and(|Span(hold)| !hold.is_zero()) {
+        return Err(Failure::invalid(
+            "`min_hold` can only be 0 on a release, which lifts it; set it when acquiring",
+        ));
+    }
+    match (params.lease, forces, params.fence) {
+        (Some(lease), false, None) => {
+            let lift = params.min_hold.is_some();
+            app.service.release(keys, lease, lift).await?;
+            Ok(StatusCode::NO_CONTENT.into_response())
+        }
+        (None, true, fence) => {
+            token.allow(Role::Admin, &keys)?;
+            // A force is logged at any level, so it always needs an id.
+            let id = id.map_or_else(new_request_id, |Extension(id)| id);
+            // In a task of its own, so that hanging up cannot keep it out of the log.
+            let forcing = tokio::spawn(force(app, token, id, keys, fence));
+            forcing.await.map_err(|_| Refusal::ShuttingDown(None))?
+        }
+        (Some(_), true, _) => Err(Failure::invalid(
+            "`force` ends other people's leases, and `lease` your own; give one of them",
+        )),
+        (_, false, Some(_)) => Err(Failure::invalid(
+            "`fence` picks the holder to force; add `force=true`",
+        )),
+        (None, false, None) => Err(Failure::invalid(
+            "`lease` is missing; give the one from the grant, or `force=true`",
+        )),
+    }
+}
+
+async fn force(
+    app: Arc<App>,
+    token: Arc<Token>,
+    id: RequestId,
+    keys: Keys,
+    fence: Option<u64>,
+) -> Result<Response, Failure> {
+    if fence.is_some() && keys.len() > 1 {
+        return Err(Failure::invalid(
+            "a `fence` belongs to one key; force the keys one by one",
+        ));
+    }
+    let outcome = match app.service.force(keys.clone(), checks::fence(fence)?).await {
+        Ok(()) => Ok(StatusCode::NO_CONTENT),
+        Err(refusal) => Err(Failure::from(refusal)),
+    };
+    let result = match &outcome {
+        Ok(_) => "done",
+        Err(Failure(problem)) => problem.code.into(),
+    };
+    let id = id.into_header_value();
+    let request_id = id.to_str().ok();
+    tracing::warn!(
+        token = token.name,
+        ?keys,
+        fence,
+        result,
+        request_id,
+        "force"
+    );
+    Ok(([(REQUEST_ID, id)], outcome).into_response())
+}

@@ -1,0 +1,82 @@
+//! Builds the API's routes and the OpenAPI document together, from the handlers.
+
+use std::sync::Arc;
+
+use axum::Router;
+use utoipa::{
+    OpenApi,
+    openapi::{
+        self,
+        security::{Http, HttpAuthScheme, SecurityScheme},
+    },
+};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{acquire, events, inspect, list, probes, release, renew};
+use crate::{
+    api::{LockEvent, Problem},
+    http::app::App,
+};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "latchd",
+        description = "A fair, fenced, distributed lock service. `POST /locks/{key}` takes a lock, and `DELETE` gives it back.\n\n\
+            Every parameter can go in the query, or in a JSON or form body. Durations carry a unit: `500ms`, `1.5s`, `2m`."
+    ),
+    components(schemas(Problem, LockEvent)),
+    security((), ("token" = [])),
+    tags(
+        (name = "locks", description = "One key: exclusive, shared or a semaphore"),
+        (name = "sets", description = "Many keys under one lease"),
+        (name = "events", description = "Changes as they happen"),
+        (name = "operations", description = "Health and metrics"),
+    ),
+)]
+struct Preamble;
+
+fn routes_and_document() -> (Router<Arc<App>>, openapi::OpenApi) {
+    // A key can hold slashes, which axum writes as `{*key}` and OpenAPI as plain `{key}`.
+    let (schemas, paths, one_key) = routes!(
+        acquire::acquire_lock,
+        renew::renew_lock,
+        release::release_lock,
+        inspect::inspect_lock
+    );
+    let (_, with_one_key) = OpenApiRouter::<Arc<App>>::with_openapi(Preamble::openapi())
+        .routes((schemas, paths, Default::default()))
+        .split_for_parts();
+    let (router, mut document) = OpenApiRouter::with_openapi(with_one_key)
+        .route("/locks/{*key}", one_key)
+        .routes(routes!(
+            acquire::acquire_set,
+            renew::renew_set,
+            release::release_set,
+            list::list_locks
+        ))
+        .routes(routes!(events::watch_events))
+        .routes(routes!(probes::check_health))
+        .routes(routes!(probes::check_readiness))
+        .routes(routes!(probes::read_metrics))
+        .split_for_parts();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", bearer);
+    document.info.license = None;
+    (router, document)
+}
+
+/// The OpenAPI document, as `/openapi.json` serves it.
+pub fn document() -> String {
+    let (_, document) = routes_and_document();
+    let json = document.to_pretty_json();
+    json.expect("the document always encodes") + "\n"
+}
+
+pub fn api() -> Router<Arc<App>> {
+    let (routes, _) = routes_and_document();
+    routes
+}

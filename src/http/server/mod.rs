@@ -1,0 +1,9 @@
+//! Connections: how many there are, how long they live, and how they end.
+//!
+//! `axum::serve` is not used: it has no limit on connections, no time limits and no shutdown deadline.
+
+mod accept;
+mod bare_errors;
+mod lane;
+
+pub use self::accept::serve;
