@@ -1,18 +1,20 @@
 //! Taking a lock: a long wait made of short ones.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use reqwest::Method;
 use tokio::time::Instant;
 
 use super::{
-    Client, Error, after,
-    guard::Releaser,
-    transport::{Patience, Reply},
+    calls,
+    clock::after,
+    error::Error,
+    held::Held,
+    releaser::Releaser,
+    transport::{Patience, Transport},
 };
 use crate::{
-    api::{AcquireParams, Code, Grant, Holder, SetGrant, Span, Term},
-    lock::{Invalid, Key, Lease, Mode, Owner},
+    api::{AcquireParams, Code, Holder, Span},
+    lock::{Key, Lease, Mode, Owner},
 };
 
 /// Short enough for any proxy's idle limit.
@@ -43,123 +45,71 @@ pub struct Options {
     pub lease: Option<Lease>,
 }
 
-/// A lease, as last granted or renewed.
-#[derive(Debug, Clone)]
-pub struct Held {
-    /// The keys, without duplicates.
-    pub keys: Vec<Key>,
-    /// The fence of each key, in the same order. `None` if degraded.
-    pub fences: Vec<Option<u64>>,
-    /// The lease and its term.
-    pub term: Term,
-    /// The lease lasts at least until then, whatever any wall clock shows.
-    pub deadline: Instant,
-}
-
-impl Held {
-    pub(super) fn from_reply(asked: &[Key], reply: &Reply) -> Result<Self, Error> {
-        let (keys, fences, term) = if asked.len() == 1 {
-            let Grant { key, fence, term } = reply.json()?;
-            (vec![key], vec![fence], term)
-        } else {
-            let SetGrant { keys, fences, term } = reply.json()?;
-            let fences = keys
-                .iter()
-                .map(|key| fences.get(key).copied().flatten())
-                .collect();
-            (keys, fences, term)
-        };
-        let deadline = reply.sent + Duration::from_millis(term.waited_ms + term.ttl_ms);
-        Ok(Self {
-            keys,
-            fences,
-            term,
-            deadline,
-        })
+impl Options {
+    fn into_params(self, lease: Lease) -> AcquireParams {
+        AcquireParams {
+            ttl: self.ttl.map(Span),
+            wait: None,
+            ticket: None,
+            lease: Some(lease),
+            owner: self.owner,
+            mode: self.mode,
+            limit: self.limit,
+            min_hold: self.min_hold.map(Span),
+            fail_open: self.fail_open.then_some(true),
+        }
     }
 }
 
-impl Client {
-    /// Takes every one of `keys` for one term. Nothing renews or releases it; see [`Client::lock`].
-    ///
-    /// While it waits, `waiting` is told about once a second which key is in the way, and who
-    /// has it. Dropping the future leaves the queue.
-    pub async fn acquire(
-        &self,
-        keys: impl IntoIterator<Item: AsRef<str>>,
-        options: Options,
-        mut waiting: impl FnMut(&Key, &[Holder]),
-    ) -> Result<Held, Error> {
-        let keys = keys
-            .into_iter()
-            .map(|key| key.as_ref().parse())
-            .collect::<Result<Vec<Key>, Invalid>>()?;
-        let Options {
-            ttl,
-            wait,
-            owner,
-            mode,
-            limit,
-            min_hold,
-            fail_open,
-            lease: given,
-        } = options;
-        let lease = given
-            .clone()
-            .unwrap_or_else(|| Lease::from_random(rand::random()));
-        let (ttl, min_hold, fail_open) =
-            (ttl.map(Span), min_hold.map(Span), fail_open.then_some(true));
-        let mut params = AcquireParams {
-            ttl,
-            wait: None,
-            ticket: None,
-            lease: Some(lease.clone()),
-            owner,
-            mode,
-            limit,
-            min_hold,
-            fail_open,
-        };
-        // A grant can cross with a caller who gives up. Nobody else knows this lease, so give it back.
-        let unseen = given
-            .is_none()
-            .then(|| Releaser::new(self, &keys, &lease, true));
+pub async fn acquire(
+    transport: &Arc<Transport>,
+    keys: &[Key],
+    options: Options,
+    on_wait: impl FnMut(&Key, &[Holder]),
+) -> Result<Held, Error> {
+    let wait = options.wait;
+    if let Some(lease) = options.lease.clone() {
+        return wait_in_slices(transport, keys, options.into_params(lease), wait, on_wait).await;
+    }
+    // The caller does not know this lease yet. If the future is dropped, or a reply is lost, the
+    // service may have granted it all the same, and only this function can give it back.
+    let lease = Lease::from_random(rand::random());
+    let releaser = Releaser::new(transport, keys, &lease).lifting_min_hold();
+    let outcome = wait_in_slices(transport, keys, options.into_params(lease), wait, on_wait).await;
+    if matches!(outcome, Ok(_) | Err(Error::Refused(_))) {
+        releaser.cancel();
+    }
+    outcome
+}
 
-        let give_up = after(wait.unwrap_or(Duration::MAX));
-        let outcome = loop {
-            let (left, queued) = (give_up - Instant::now(), params.ticket.is_some());
-            let slice = left.min(if queued { SLICE } else { FIRST_SLICE });
-            params.wait = Some(Span(slice));
-            let usual = Patience::default();
-            let overall = if queued {
-                left.clamp(usual.overall, QUEUED_PATIENCE)
-            } else {
-                usual.overall
-            };
-            let patience = Patience {
-                each: usual.each + slice,
-                overall,
-            };
-            match self
-                .transport
-                .send_for(&keys, Method::POST, patience, &params)
-                .await
-                .and_then(|reply| Held::from_reply(&keys, &reply))
-            {
-                Err(error)
-                    if error.code() == Some(Code::LimitReached) && Instant::now() < give_up => {}
-                Err(error @ Error::Unavailable { .. }) => return Err(error),
-                Err(Error::Refused(problem)) if problem.code == Code::Locked && slice < left => {
-                    waiting(
-                        problem.key.as_ref().unwrap_or(&keys[0]),
-                        problem.holders.as_deref().unwrap_or_default(),
-                    );
-                    params.ticket = problem.ticket;
-                }
-                outcome => break outcome,
+async fn wait_in_slices(
+    transport: &Transport,
+    keys: &[Key],
+    mut params: AcquireParams,
+    wait: Option<Duration>,
+    mut on_wait: impl FnMut(&Key, &[Holder]),
+) -> Result<Held, Error> {
+    let give_up = after(wait.unwrap_or(Duration::MAX));
+    loop {
+        let left = give_up - Instant::now();
+        let queued = params.ticket.is_some();
+        let slice = left.min(if queued { SLICE } else { FIRST_SLICE });
+        params.wait = Some(Span(slice));
+
+        let mut patience = Patience::default();
+        patience.each += slice;
+        if queued {
+            patience.overall = left.clamp(patience.overall, QUEUED_PATIENCE);
+        }
+        match calls::acquire(transport, keys, &params, patience).await {
+            Err(Error::Refused(problem)) if problem.code == Code::Locked && slice < left => {
+                let key = problem.key.as_ref().unwrap_or(&keys[0]);
+                on_wait(key, problem.holders.as_deref().unwrap_or_default());
+                params.ticket = problem.ticket;
             }
-        };
-        unseen.into_iter().for_each(Releaser::disarm);
-        outcome
+            // The queue is full, which is one more thing to wait for.
+            Err(error) if error.code() == Some(Code::LimitReached) && Instant::now() < give_up => {}
+            outcome => return outcome,
+        }
     }
 }

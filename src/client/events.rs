@@ -1,19 +1,21 @@
 //! Following events, from one node after another.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::BytesMut;
 use reqwest::{Method, Response};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Client, Error,
-    transport::{Patience, Reply},
+    error::Error,
+    node::Node,
+    transport::{Patience, Transport},
 };
 use crate::api::{EventParams, LockEvent, LockState};
 
 /// A node sends a comment every 15 s, so a stream that is quiet for this long is dead.
 const SILENCE: Duration = Duration::from_secs(35);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 
 /// One server-sent event.
 #[derive(Debug, Clone)]
@@ -25,7 +27,7 @@ pub struct Event {
 }
 
 impl Event {
-    /// The data of the first four.
+    /// The data of `acquired`, `released`, `expired` or `forced`.
     pub fn change(&self) -> Option<LockEvent> {
         serde_json::from_value(self.data.clone()).ok()
     }
@@ -38,88 +40,71 @@ impl Event {
 
 /// A stream of events that reconnects by itself, and then says `lagged`.
 pub struct Events {
-    client: Client,
+    transport: Arc<Transport>,
     params: EventParams,
     response: Response,
     unread: BytesMut,
 }
 
-impl Client {
-    /// Follows a key, a prefix or everything. No event after this returns is missed in silence.
-    pub async fn watch(&self, params: EventParams) -> Result<Events, Error> {
-        let response = self.open_stream(&params, Patience::default()).await?;
-        Ok(Events {
-            client: self.clone(),
+impl Events {
+    pub(super) async fn open(
+        transport: &Arc<Transport>,
+        params: EventParams,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            response: connect(transport, &params, Patience::default()).await?,
+            transport: transport.clone(),
             params,
-            response,
             unread: BytesMut::new(),
         })
     }
 
-    async fn open_stream(
-        &self,
-        params: &EventParams,
-        patience: Patience,
-    ) -> Result<Response, Error> {
-        let query = |request: reqwest::RequestBuilder| request.query(params);
-        let keep = |response| std::future::ready(Ok(response));
-        let Reply {
-            status,
-            body,
-            sent,
-            repeated,
-        } = self
-            .transport
-            .exchange(Method::GET, "/events", patience, query, keep)
-            .await?;
-        if status.is_success() {
-            return Ok(body);
-        }
-        let refusal = Reply {
-            status,
-            body: body.bytes().await.unwrap_or_default(),
-            sent,
-            repeated,
-        };
-        Err(refusal.check().expect_err("the status is not a success"))
-    }
-}
-
-impl Events {
     /// The next event. It fails only if the service refuses the stream.
     pub async fn next(&mut self) -> Result<Event, Error> {
+        if let Some(event) = self.next_on_this_connection().await {
+            return Ok(event);
+        }
+        sleep(RECONNECT_PAUSE).await;
+        let patience = Patience {
+            overall: Duration::MAX,
+            ..Patience::default()
+        };
+        self.response = connect(&self.transport, &self.params, patience).await?;
+        self.unread.clear();
+        Ok(Event {
+            name: "lagged".into(),
+            data: serde_json::json!({}),
+        })
+    }
+
+    /// `None` once the connection has ended, failed or fallen silent.
+    async fn next_on_this_connection(&mut self) -> Option<Event> {
         loop {
             while let Some(end) = self.unread.windows(2).position(|pair| pair == b"\n\n") {
                 if let Some(event) = parse(&self.unread.split_to(end + 2)) {
-                    return Ok(event);
+                    return Some(event);
                 }
             }
-            if let Ok(Ok(Some(chunk))) = timeout(SILENCE, self.response.chunk()).await {
-                self.unread.extend_from_slice(&chunk);
-                continue;
-            }
-            sleep(Duration::from_millis(100)).await;
-            let patience = Patience {
-                overall: Duration::MAX,
-                ..Patience::default()
-            };
-            self.response = self.client.open_stream(&self.params, patience).await?;
-            self.unread.clear();
-            return Ok(Event {
-                name: "lagged".into(),
-                data: serde_json::json!({}),
-            });
+            let read = timeout(SILENCE, self.response.chunk()).await.ok()?;
+            let chunk = read.ok().flatten()?;
+            self.unread.extend_from_slice(&chunk);
         }
     }
 }
 
+async fn connect(
+    transport: &Transport,
+    params: &EventParams,
+    patience: Patience,
+) -> Result<Response, Error> {
+    let request = |node: &Node| node.request(Method::GET, "/events").query(params);
+    transport.open_stream(patience, request).await
+}
+
+/// `None` for a comment.
 fn parse(frame: &[u8]) -> Option<Event> {
-    let field = |name| {
-        str::from_utf8(frame)
-            .ok()?
-            .lines()
-            .find_map(|line| line.strip_prefix(name))
-    };
+    let frame = str::from_utf8(frame).ok()?;
+    let field = |name| frame.lines().find_map(|line| line.strip_prefix(name));
     Some(Event {
         name: field("event: ")?.into(),
         data: serde_json::from_str(field("data: ")?).ok()?,

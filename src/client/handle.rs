@@ -1,0 +1,119 @@
+//! [`Client`], through which a program reaches everything else here.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    acquire::{Options, acquire},
+    calls,
+    config::Config,
+    error::Error,
+    events::Events,
+    guard::Guard,
+    held::Held,
+    transport::{Patience, Transport},
+};
+use crate::{
+    api::{EventParams, Holder, ListParams, LockPage, LockState},
+    lock::{Key, Lease},
+};
+
+/// A connection pool to one or more nodes of one service. Clones share it.
+#[derive(Clone)]
+pub struct Client {
+    transport: Arc<Transport>,
+}
+
+impl Client {
+    /// A client with no token for the nodes at `urls`, separated by commas.
+    pub fn new(urls: &str) -> Result<Self, Error> {
+        Self::with_config(Config {
+            urls: urls.into(),
+            ..Config::default()
+        })
+    }
+
+    /// A client with a token or a private certificate authority.
+    ///
+    /// ```
+    /// use latchd::client::{Client, Config};
+    ///
+    /// let config = Config { urls: "localhost:7340".into(), token: Some("s3cret".into()), ca_pem: None };
+    /// assert!(Client::with_config(config).is_ok());
+    /// ```
+    pub fn with_config(config: Config) -> Result<Self, Error> {
+        Ok(Self {
+            transport: Arc::new(Transport::new(config)?),
+        })
+    }
+
+    /// Takes every one of `keys`, and keeps them until the guard is released or dropped.
+    pub async fn lock(
+        &self,
+        keys: impl IntoIterator<Item: AsRef<str>>,
+        options: Options,
+    ) -> Result<Guard, Error> {
+        let ttl = options.ttl;
+        let held = self.acquire(keys, options, |_, _| {}).await?;
+        self.guard(held, ttl).await
+    }
+
+    /// Takes every one of `keys` for one term. Nothing renews or releases it; see [`Client::lock`].
+    ///
+    /// While it waits, `on_wait` is told about once a second which key is in the way, and who
+    /// has it. Dropping the future leaves the queue.
+    pub async fn acquire(
+        &self,
+        keys: impl IntoIterator<Item: AsRef<str>>,
+        options: Options,
+        on_wait: impl FnMut(&Key, &[Holder]),
+    ) -> Result<Held, Error> {
+        let parsed = keys.into_iter().map(|key| key.as_ref().parse());
+        let keys: Vec<Key> = parsed.collect::<Result<_, _>>()?;
+        acquire(&self.transport, &keys, options, on_wait).await
+    }
+
+    /// Looks after a lease from [`Client::acquire`], renewing it for `ttl` at a time.
+    pub async fn guard(&self, held: Held, ttl: Option<Duration>) -> Result<Guard, Error> {
+        Guard::new(&self.transport, held, ttl).await
+    }
+
+    /// Leaves `lease` at least `ttl` on `keys`, or by default its last one.
+    pub async fn renew(
+        &self,
+        keys: &[Key],
+        lease: &Lease,
+        ttl: Option<Duration>,
+    ) -> Result<Held, Error> {
+        calls::renew(&self.transport, keys, lease, ttl, Patience::default()).await
+    }
+
+    /// Gives `keys` back. With `lift_min_hold` they are free at once, whatever `min_hold` was.
+    pub async fn release(
+        &self,
+        keys: &[Key],
+        lease: &Lease,
+        lift_min_hold: bool,
+    ) -> Result<(), Error> {
+        calls::release(&self.transport, keys, lease, lift_min_hold).await
+    }
+
+    /// Ends the holder of `key` that has `fence`. It needs the role `admin`.
+    pub async fn force(&self, key: &Key, fence: u64) -> Result<(), Error> {
+        calls::force(&self.transport, key, fence).await
+    }
+
+    /// Who holds `key`, and how many wait for it.
+    pub async fn inspect(&self, key: &Key) -> Result<LockState, Error> {
+        calls::inspect(&self.transport, key).await
+    }
+
+    /// One page of the taken keys.
+    pub async fn list(&self, params: &ListParams) -> Result<LockPage, Error> {
+        calls::list(&self.transport, params).await
+    }
+
+    /// Follows a key, a prefix or everything. No event after this returns is missed in silence.
+    pub async fn watch(&self, params: EventParams) -> Result<Events, Error> {
+        Events::open(&self.transport, params).await
+    }
+}

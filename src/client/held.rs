@@ -1,0 +1,18 @@
+//! A grant, as the client keeps it.
+
+use tokio::time::Instant;
+
+use crate::{api::Term, lock::Key};
+
+/// A lease, as last granted or renewed.
+#[derive(Debug, Clone)]
+pub struct Held {
+    /// The keys, without duplicates.
+    pub keys: Vec<Key>,
+    /// The fence of each key, in the same order. `None` if degraded.
+    pub fences: Vec<Option<u64>>,
+    /// The lease and its term.
+    pub term: Term,
+    /// The lease lasts at least until then, whatever any wall clock shows.
+    pub deadline: Instant,
+}
