@@ -2,10 +2,16 @@
 
 use std::{io, process::ExitCode};
 
-use nix::unistd::Pid;
+use serde_json::json;
 
-use super::{output, run::terminal::Terminal};
-use crate::{api::Code, client::Error};
+use super::{
+    output,
+    terminal::{Interrupt, Terminal},
+};
+use crate::{
+    api::{Code, Problem},
+    client::Error,
+};
 
 pub const USAGE: u8 = 64;
 pub const UNAVAILABLE: u8 = 69;
@@ -22,8 +28,8 @@ pub struct Exit {
     pub code: Option<Code>,
     /// Say it as JSON.
     pub json: bool,
-    /// The process, or with 0 the group, that Ctrl-C would have ended but for this program.
-    pub interrupt: Option<Pid>,
+    /// Ctrl-C ended the command, so this process ends by SIGINT too.
+    pub interrupt: Option<Interrupt>,
 }
 
 impl Exit {
@@ -51,19 +57,18 @@ impl Exit {
 
     pub fn report(self) -> ExitCode {
         match self.message {
-            Some(detail) if self.json => {
-                output::to_stderr(
-                    serde_json::json!({ "code": self.code, "detail": detail, "exit_status": self.status }),
-                );
-            }
+            Some(detail) if self.json => output::to_stderr(json!({
+                "code": self.code,
+                "detail": detail,
+                "exit_status": self.status,
+            })),
             Some(message) => output::warn(&message),
             None => {}
         }
-        if let Some((terminal, target)) = self
-            .interrupt
-            .and_then(|target| Terminal::open().zip(Some(target)))
+        if let Some(interrupt) = self.interrupt
+            && let Some(terminal) = Terminal::open()
         {
-            terminal.interrupt(target);
+            terminal.interrupt(interrupt);
         }
         self.status.into()
     }
@@ -81,21 +86,23 @@ impl From<io::Error> for Exit {
 
 impl From<Error> for Exit {
     fn from(error: Error) -> Self {
-        let problem = match error {
-            Error::Invalid(invalid) => return Self::usage(invalid.0),
-            Error::Refused(problem) => problem,
-            Error::Unavailable { code, .. } => {
-                let advice = if code.is_none() {
-                    "; start one with `latchd serve`, or check --url or LATCHD_URL"
-                } else {
-                    ""
-                };
-                return Self {
-                    code,
-                    ..Self::new(UNAVAILABLE, format!("{error}{advice}"))
-                };
-            }
-        };
+        match error {
+            Error::Invalid(invalid) => Self::usage(invalid.0),
+            Error::Refused(problem) => Self::from(*problem),
+            Error::Unavailable { code: None, .. } => Self::new(
+                UNAVAILABLE,
+                format!("{error}; start one with `latchd serve`, or check --url or LATCHD_URL"),
+            ),
+            Error::Unavailable { code, .. } => Self {
+                code,
+                ..Self::new(UNAVAILABLE, error.to_string())
+            },
+        }
+    }
+}
+
+impl From<Problem> for Exit {
+    fn from(problem: Problem) -> Self {
         let exit = match (problem.code, &problem.key) {
             (Code::Locked, Some(key)) => {
                 let holders = output::who(problem.holders.as_deref().unwrap_or_default());

@@ -5,15 +5,17 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{
-    Exit,
-    options::{ServiceOptions, TakeOptions, duration, lease},
+    exit::Exit,
     output,
-    run::signals::Signals,
+    parse::{self, duration},
+    service::ServiceOptions,
+    signals::Signals,
+    take::{TakeOptions, take},
 };
 use crate::{
     api::Code,
-    client::{Client, Error},
-    lock::Key,
+    client::{Client, Error, Options},
+    lock::{Key, Lease},
 };
 
 #[derive(clap::Args)]
@@ -36,14 +38,16 @@ pub struct Acquire {
 
 impl Acquire {
     pub async fn run(self) -> Result<(), Exit> {
-        let (client, named) = (
-            self.service.client()?,
-            self.lease.as_deref().map(lease).transpose()?,
-        );
-        let held = self
-            .take
-            .take(&client, Some(self.ttl), named, &mut Signals::ending()?)
-            .await?;
+        let client = self.service.client()?;
+        let options = Options {
+            ttl: Some(self.ttl),
+            lease: self.lease.as_deref().map(parse::lease).transpose()?,
+            ..self.take.options()
+        };
+        let held = Signals::ending()?
+            .unless_signalled(take(&client, &self.take.keys, options))
+            .await
+            .map_err(|exit| self.take.with_conflict_status(exit))?;
         let printed = if self.service.json {
             output::json(&output::grant(&held))
         } else {
@@ -55,7 +59,7 @@ impl Acquire {
                 "the lease could not be printed, so the lock was given back",
             ));
         }
-        printed
+        Ok(printed?)
     }
 }
 
@@ -83,16 +87,13 @@ pub struct Renew {
 
 impl Renew {
     pub async fn run(self) -> Result<(), Exit> {
-        let held = self
-            .service
-            .client()?
-            .renew(&self.keys, &lease(&self.lease)?, self.ttl)
-            .await?;
+        let client = self.service.client()?;
+        let lease = parse::lease(&self.lease)?;
+        let held = client.renew(&self.keys, &lease, self.ttl).await?;
         if self.service.json {
-            output::json(&output::grant(&held))
-        } else {
-            Ok(())
+            output::json(&output::grant(&held))?;
         }
+        Ok(())
     }
 }
 
@@ -145,24 +146,29 @@ impl Release {
             }
             (true, None, keys) => force_all(&client, keys).await,
             (false, _, keys) => {
-                let given = self.lease.or_else(|| std::env::var("LATCHD_LEASE").ok());
-                let given = given.ok_or_else(|| {
-                    Exit::usage("give the --lease that `acquire` printed, or --force")
-                })?;
-                client
-                    .release(keys, &lease(&given)?, self.min_hold.is_some())
-                    .await
+                let lift_min_hold = self.min_hold.is_some();
+                client.release(keys, &self.lease()?, lift_min_hold).await
             }
         };
-        let released = if self.if_held {
-            unless_not_held(outcome)
-        } else {
-            outcome.map(|()| true)
-        }?;
+        let released = match outcome {
+            Ok(()) => true,
+            Err(error) if self.if_held && error.code() == Some(Code::NotHeld) => false,
+            Err(error) => return Err(error.into()),
+        };
         if self.service.json {
-            output::json(&json!({ "keys": self.keys, "released": released }))
-        } else {
-            Ok(())
+            output::json(&json!({ "keys": self.keys, "released": released }))?;
+        }
+        Ok(())
+    }
+
+    /// The variable is read here, since clap would count it as a conflict with `--force`.
+    fn lease(&self) -> Result<Lease, Exit> {
+        let inherited = std::env::var("LATCHD_LEASE").ok();
+        match self.lease.as_ref().or(inherited.as_ref()) {
+            Some(text) => parse::lease(text),
+            None => Err(Exit::usage(
+                "give the --lease that `acquire` printed, or --force",
+            )),
         }
     }
 }
@@ -171,18 +177,12 @@ impl Release {
 async fn force_all(client: &Client, keys: &[Key]) -> Result<(), Error> {
     for key in keys {
         for holder in client.inspect(key).await?.holders {
-            unless_not_held(client.force(key, holder.fence).await)?;
+            match client.force(key, holder.fence).await {
+                // It has let go meanwhile.
+                Err(error) if error.code() == Some(Code::NotHeld) => {}
+                outcome => outcome?,
+            }
         }
     }
     Ok(())
-}
-
-fn unless_not_held(outcome: Result<(), Error>) -> Result<bool, Error> {
-    outcome.map(|()| true).or_else(|error| {
-        if error.code() == Some(Code::NotHeld) {
-            Ok(false)
-        } else {
-            Err(error)
-        }
-    })
 }

@@ -8,17 +8,19 @@ use std::{
 
 use serde::Serialize;
 
-use super::Exit;
 use crate::{
     api::{Grant, Holder, SetGrant},
     client::Held,
 };
 
-pub fn line(text: impl Display) -> Result<(), Exit> {
-    Ok(io::stdout().write_all(format!("{text}\n").as_bytes())?)
+/// One long cell must not push a whole column off the screen.
+const WIDEST_PADDING: usize = 60;
+
+pub fn line(text: impl Display) -> io::Result<()> {
+    io::stdout().write_all(format!("{text}\n").as_bytes())
 }
 
-pub fn json(value: &impl Serialize) -> Result<(), Exit> {
+pub fn json(value: &impl Serialize) -> io::Result<()> {
     line(serde_json::to_string(value).expect("replies always encode"))
 }
 
@@ -85,15 +87,11 @@ pub fn brief(duration: Duration) -> String {
 }
 
 /// Prints `rows` in columns.
-pub fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> Result<(), Exit> {
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-            .min(60)
-    };
-    let widths: [usize; COLUMNS] = std::array::from_fn(width);
+pub fn table<const COLUMNS: usize>(rows: &[[String; COLUMNS]]) -> io::Result<()> {
+    let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
+        let widest = rows.iter().map(|row| row[column].chars().count()).max();
+        widest.unwrap_or(0).min(WIDEST_PADDING)
+    });
     let render = |row: &[String; COLUMNS]| {
         let cells: Vec<_> = row
             .iter()

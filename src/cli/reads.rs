@@ -2,15 +2,17 @@
 
 use std::{
     collections::BTreeMap,
+    io,
     time::{Duration, SystemTime},
 };
 
+use futures_util::future::try_join_all;
 use serde_json::json;
 
 use super::{
-    Exit,
-    options::ServiceOptions,
+    exit::Exit,
     output::{self, brief, printable},
+    service::ServiceOptions,
 };
 use crate::{
     api::{EventParams, Holder, ListParams, LockState},
@@ -33,14 +35,13 @@ pub struct Status {
 impl Status {
     pub async fn run(self) -> Result<(), Exit> {
         let client = self.service.client()?;
-        let states =
-            futures_util::future::try_join_all(self.keys.iter().map(|key| client.inspect(key)))
-                .await?;
+        let states = try_join_all(self.keys.iter().map(|key| client.inspect(key))).await?;
         if self.service.json {
-            states.iter().try_for_each(output::json)
+            states.iter().try_for_each(output::json)?;
         } else {
-            print_table(&states)
+            print_table(&states)?;
         }
+        Ok(())
     }
 }
 
@@ -62,10 +63,9 @@ pub struct List {
 impl List {
     pub async fn run(self) -> Result<(), Exit> {
         let client = self.service.client()?;
-        let (prefix, contended) = (self.prefix.or(self.prefix_option), Some(self.contended));
         let mut params = ListParams {
-            prefix,
-            contended,
+            prefix: self.prefix.or(self.prefix_option),
+            contended: Some(self.contended),
             page_size: Some(1000),
             cursor: None,
         };
@@ -81,10 +81,11 @@ impl List {
         }
         let locks: Vec<_> = locks.into_values().collect();
         if self.service.json {
-            output::json(&json!({ "locks": locks }))
+            output::json(&json!({ "locks": locks }))?;
         } else {
-            print_table(&locks)
+            print_table(&locks)?;
         }
+        Ok(())
     }
 }
 
@@ -103,23 +104,19 @@ pub struct Watch {
 
 impl Watch {
     pub async fn run(self) -> Result<(), Exit> {
-        let mut events = self
-            .service
-            .client()?
-            .watch(EventParams {
-                key: self.key,
-                prefix: self.prefix,
-            })
-            .await?;
+        let params = EventParams {
+            key: self.key,
+            prefix: self.prefix,
+        };
+        let mut events = self.service.client()?.watch(params).await?;
         loop {
             let event = events.next().await?;
             if self.service.json {
                 output::json(&json!({ "event": event.name, "data": event.data }))?;
             } else {
                 let time = humantime::format_rfc3339_millis(SystemTime::now());
-                output::line(
-                    format!("{time}  {:10}  {}", event.name, describe(&event)).trim_end(),
-                )?;
+                let line = format!("{time}  {:10}  {}", event.name, describe(&event));
+                output::line(line.trim_end())?;
             }
         }
     }
@@ -142,48 +139,33 @@ fn describe(event: &Event) -> String {
     }
 }
 
-fn print_table(locks: &[LockState]) -> Result<(), Exit> {
-    let mut rows =
-        vec![["KEY", "MODE", "FENCE", "AGE", "LEFT", "WAITING", "OWNER"].map(String::from)];
-    for LockState {
-        key,
-        holders,
-        waiting,
-        ..
-    } in locks
-    {
-        if holders.is_empty() {
-            rows.push([key, "free", "-", "-", "-", &waiting.to_string(), "-"].map(String::from));
+fn print_table(locks: &[LockState]) -> io::Result<()> {
+    let heading = ["KEY", "MODE", "FENCE", "AGE", "LEFT", "WAITING", "OWNER"];
+    let mut rows = vec![heading.map(String::from)];
+    for lock in locks {
+        if lock.holders.is_empty() {
+            let waiting = lock.waiting.to_string();
+            rows.push([&lock.key, "free", "-", "-", "-", &waiting, "-"].map(String::from));
         }
-        for Holder {
-            owner: who,
-            mode,
-            fence,
-            ttl_ms,
-            acquired_at,
-            expires_at,
-            ..
-        } in holders
-        {
-            // Both ends are on the store's clock, so this machine's need not be right.
-            let left = Duration::from_millis(*ttl_ms);
-            let age = expires_at
-                .0
-                .duration_since(acquired_at.0)
-                .unwrap_or_default()
-                .saturating_sub(left);
-            rows.push([
-                key.to_string(),
-                mode.to_string(),
-                fence.to_string(),
-                brief(age),
-                brief(left),
-                waiting.to_string(),
-                owner(who.as_ref()),
-            ]);
-        }
+        rows.extend(lock.holders.iter().map(|holder| holder_row(lock, holder)));
     }
     output::table(&rows)
+}
+
+fn holder_row(lock: &LockState, holder: &Holder) -> [String; 7] {
+    // The age comes from the store's times alone, so this machine's clock need not be right.
+    let left = Duration::from_millis(holder.ttl_ms);
+    let whole = holder.expires_at.0.duration_since(holder.acquired_at.0);
+    let age = whole.unwrap_or_default().saturating_sub(left);
+    [
+        lock.key.to_string(),
+        holder.mode.to_string(),
+        holder.fence.to_string(),
+        brief(age),
+        brief(left),
+        lock.waiting.to_string(),
+        owner(holder.owner.as_ref()),
+    ]
 }
 
 fn owner(owner: Option<&Owner>) -> String {

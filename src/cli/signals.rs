@@ -2,8 +2,10 @@
 
 use std::{future::poll_fn, io, task::Poll};
 
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use nix::sys::signal::Signal;
 use tokio::signal::unix::{self, SignalKind};
+
+use super::{disposition, exit::Exit, terminal::Interrupt};
 
 pub struct Signals(Vec<(Signal, unix::Signal)>);
 
@@ -13,9 +15,7 @@ impl Signals {
         let mut signals = Self(Vec::new());
         signals.add(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT])?;
         // Under nohup it stays ignored, here and in the command.
-        if !with_handler(Signal::SIGHUP, SigHandler::SigIgn, |before| {
-            matches!(before, SigHandler::SigIgn)
-        }) {
+        if !disposition::is_ignored(Signal::SIGHUP) {
             signals.add(&[Signal::SIGHUP])?;
         }
         Ok(signals)
@@ -35,40 +35,36 @@ impl Signals {
 
     pub async fn next(&mut self) -> Signal {
         poll_fn(|context| {
-            let caught = self.0.iter_mut().find_map(|(signal, stream)| {
-                stream.poll_recv(context).is_ready().then_some(*signal)
-            });
-            caught.map_or(Poll::Pending, Poll::Ready)
+            for (signal, stream) in &mut self.0 {
+                if stream.poll_recv(context).is_ready() {
+                    return Poll::Ready(*signal);
+                }
+            }
+            Poll::Pending
         })
         .await
     }
 
+    /// Does `work`, unless a signal comes first.
+    pub async fn unless_signalled<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, Exit>>,
+    ) -> Result<T, Exit> {
+        let signal = tokio::select! {
+            outcome = work => return outcome,
+            signal = self.next() => signal,
+        };
+        Err(Exit {
+            interrupt: (signal == Signal::SIGINT).then_some(Interrupt::ThisProcess),
+            ..Exit::silent(128 + signal as u8)
+        })
+    }
+
     fn add(&mut self, signals: &[Signal]) -> io::Result<()> {
         for &signal in signals {
-            self.0
-                .push((signal, unix::signal(SignalKind::from_raw(signal as i32))?));
+            let stream = unix::signal(SignalKind::from_raw(signal as i32))?;
+            self.0.push((signal, stream));
         }
         Ok(())
     }
-}
-
-/// Runs `action` with `signal` ignored or at its default. It is given the handler that was there.
-#[expect(
-    unsafe_code,
-    reason = "there is no safe way to change a signal's disposition"
-)]
-pub fn with_handler<T>(
-    signal: Signal,
-    handler: SigHandler,
-    action: impl FnOnce(SigHandler) -> T,
-) -> T {
-    debug_assert!(matches!(handler, SigHandler::SigIgn | SigHandler::SigDfl));
-    // SAFETY: the only handlers installed are "ignore", "default" and the one that was there.
-    let install = |action: &SigAction| {
-        unsafe { sigaction(signal, action) }.expect("this signal can be caught")
-    };
-    let before = install(&SigAction::new(handler, SaFlags::empty(), SigSet::empty()));
-    let result = action(before.handler());
-    install(&before);
-    result
 }

@@ -3,11 +3,20 @@
 use std::fs::File;
 
 use nix::{
-    sys::signal::{SigHandler, Signal, kill, killpg},
+    errno::Errno,
+    sys::signal::{Signal, kill, killpg},
     unistd::{Pid, getpgrp, getpid, getsid, tcgetpgrp, tcsetpgrp},
 };
 
-use super::signals::with_handler;
+use super::disposition::{while_default, while_ignored};
+
+/// Who has yet to hear of a Ctrl-C.
+#[derive(Debug, Clone, Copy)]
+pub enum Interrupt {
+    ThisProcess,
+    /// Also the script and the pipeline that this process is part of.
+    ThisGroup,
+}
 
 /// The controlling terminal.
 pub struct Terminal(File);
@@ -26,28 +35,28 @@ impl Terminal {
     pub fn pass(&self, from: Pid, to: Pid) -> bool {
         // A process outside the foreground is stopped for this, unless it ignores SIGTTOU.
         tcgetpgrp(&self.0) == Ok(from)
-            && with_handler(Signal::SIGTTOU, SigHandler::SigIgn, |_| {
-                tcsetpgrp(&self.0, to).is_ok()
-            })
+            && while_ignored(Signal::SIGTTOU, || tcsetpgrp(&self.0, to).is_ok())
     }
 
-    /// Ends this process by SIGINT, along with `target`. A shell stops its script for Ctrl-C only if
-    /// its child ends that way; it sees the status 130 all the same.
-    pub fn interrupt(&self, target: Pid) {
-        if tcgetpgrp(&self.0) == Ok(getpgrp()) && getsid(None) != Ok(getpid()) {
-            with_handler(Signal::SIGINT, SigHandler::SigDfl, |_| {
-                kill(target, Signal::SIGINT).ok()
+    /// Ends this process by SIGINT. A shell stops its script for Ctrl-C only if its child ends that
+    /// way, and reports the status 130 all the same.
+    pub fn interrupt(&self, whom: Interrupt) {
+        let in_foreground = tcgetpgrp(&self.0) == Ok(getpgrp());
+        let has_shell_above = getsid(None) != Ok(getpid());
+        if in_foreground && has_shell_above {
+            while_default(Signal::SIGINT, || match whom {
+                Interrupt::ThisProcess => kill(getpid(), Signal::SIGINT).ok(),
+                Interrupt::ThisGroup => killpg(getpgrp(), Signal::SIGINT).ok(),
             });
         }
     }
 
-    /// Takes the terminal for `own` from a group that no longer exists.
-    pub fn reclaim_from_the_dead(&self, own: Pid) {
-        if let Some(dead) = tcgetpgrp(&self.0)
-            .ok()
-            .filter(|group| killpg(*group, None).is_err())
+    /// Takes the terminal back if the group that has it no longer exists.
+    pub fn take_if_abandoned(&self) {
+        if let Ok(group) = tcgetpgrp(&self.0)
+            && killpg(group, None) == Err(Errno::ESRCH)
         {
-            self.pass(dead, own);
+            self.pass(group, getpgrp());
         }
     }
 }

@@ -9,13 +9,20 @@ use std::{
 
 use nix::{
     libc,
-    sys::signal::{SigHandler, Signal, kill, killpg},
+    sys::signal::{Signal, kill, killpg},
     unistd::{Pid, getpgrp, getpid},
 };
 use tokio::time::{Instant, sleep};
 
-use super::{family::Family, signals::with_handler, terminal::Terminal, watchdog::Watchdog};
-use crate::{cli::Exit, client::Guard};
+use super::{schedule::Schedule, tree::Tree, watchdog::Watchdog};
+use crate::{
+    cli::{
+        disposition::while_default,
+        exit::Exit,
+        terminal::{Interrupt, Terminal},
+    },
+    client::Guard,
+};
 
 pub struct Job {
     pub watchdog: Watchdog,
@@ -27,11 +34,11 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn start(mut command: Command, mut watchdog: Watchdog, guard: &Guard) -> io::Result<Self> {
+    pub fn start(command: &mut Command, mut watchdog: Watchdog, guard: &Guard) -> io::Result<Self> {
         // Orphans then come here, to be reaped. In a container nobody else may, and they would seem to live.
         #[cfg(target_os = "linux")]
         nix::sys::prctl::set_child_subreaper(true).ok();
-        watchdog.allow_until(guard.deadline(), guard.notice());
+        watchdog.set(Schedule::of(guard));
 
         // In a pipeline a pager may need the terminal, so there the command gets it only on asking.
         let terminal = Terminal::open();
@@ -64,7 +71,7 @@ impl Job {
                 terminal
                     .iter()
                     .filter(|_| interactive)
-                    .for_each(|terminal| terminal.reclaim_from_the_dead(own_group));
+                    .for_each(|terminal| terminal.take_if_abandoned());
                 Err(error)
             }
         }
@@ -106,9 +113,9 @@ impl Job {
         let interrupt = (status.signal() == Some(Signal::SIGINT as i32)).then(|| {
             let had_terminal = self.pass_terminal(self.group, getpgrp());
             if had_terminal && !self.interrupted {
-                Pid::from_raw(0)
+                Interrupt::ThisGroup
             } else {
-                getpid()
+                Interrupt::ThisProcess
             }
         });
         let status = status
@@ -134,9 +141,7 @@ impl Job {
             } else {
                 getpid()
             };
-            with_handler(Signal::SIGTSTP, SigHandler::SigDfl, |_| {
-                kill(stopping, Signal::SIGTSTP).ok()
-            });
+            while_default(Signal::SIGTSTP, || kill(stopping, Signal::SIGTSTP).ok());
             let has_terminal =
                 (had_terminal || wants_terminal) && self.pass_terminal(getpgrp(), self.group);
             if wants_terminal && !has_terminal {
@@ -151,30 +156,30 @@ impl Job {
 
     /// Ends whatever is left of the command: with SIGTERM now, and with SIGKILL at `kill_at`.
     pub async fn end(mut self, kill_at: Instant) {
-        let mut family = Family::new(self.group, getpid(), self.watchdog.pid());
-        if self.lives(&mut family) && Instant::now() < kill_at {
-            self.watchdog.only_kill_at(kill_at);
-            family.terminate();
-            while self.lives(&mut family) && Instant::now() < kill_at {
+        let mut tree = Tree::new(self.group, getpid(), self.watchdog.pid());
+        if self.lives(&mut tree) && Instant::now() < kill_at {
+            self.watchdog.set(Schedule::only_kill(kill_at));
+            tree.terminate();
+            while self.lives(&mut tree) && Instant::now() < kill_at {
                 sleep(Duration::from_millis(2)).await;
             }
         }
         // A process of another user, or one stuck in the kernel, cannot be waited for without end.
         let give_up = Instant::now() + Duration::from_secs(1);
-        while self.lives(&mut family) && Instant::now() < give_up {
-            family.kill();
+        while self.lives(&mut tree) && Instant::now() < give_up {
+            tree.kill();
             sleep(Duration::from_millis(2)).await;
         }
         self.pass_terminal(self.group, getpgrp());
     }
 
-    fn lives(&mut self, family: &mut Family) -> bool {
+    fn lives(&mut self, tree: &mut Tree) -> bool {
         while let Some((child, status)) = next_change_in_a_child() {
             if status.stopped_signal().is_none() {
                 self.watchdog.forget_if_it_was(child);
             }
         }
-        family.lives()
+        tree.lives()
     }
 
     fn pass_terminal(&self, from: Pid, to: Pid) -> bool {

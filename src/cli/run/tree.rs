@@ -8,14 +8,14 @@ use nix::{
     unistd::{Pid, getpgid, getsid},
 };
 
-pub struct Family {
+pub struct Tree {
     groups: BTreeSet<Pid>,
     /// `run`, to which orphans come.
     parent: Pid,
     watchdog: Option<Pid>,
 }
 
-impl Family {
+impl Tree {
     pub fn new(command: Pid, parent: Pid, watchdog: Option<Pid>) -> Self {
         Self {
             groups: [command].into(),

@@ -18,7 +18,10 @@ use nix::{
 };
 use tokio::time::Instant;
 
-use super::{LAST_WORDS, family::Family};
+use super::{
+    schedule::{KILL_DELAY, Schedule},
+    tree::Tree,
+};
 use crate::lock::{Micros, micros};
 
 /// Its name in a process list. `pkill latchd` must miss it.
@@ -44,11 +47,6 @@ pub struct Watchdog {
     process: Option<Child>,
     orders: PipeWriter,
     times: [Micros; 2],
-}
-
-/// When the command is killed if its term, which ends at `deadline`, is not renewed.
-pub fn kill_time(deadline: Instant, notice: Duration) -> Instant {
-    deadline - notice / 3
 }
 
 impl Watchdog {
@@ -80,13 +78,9 @@ impl Watchdog {
         Ok(move || send(&orders, group_order(getpid())))
     }
 
-    /// Its SIGTERM comes later than `run`'s own would, so the command gets only one.
-    pub fn allow_until(&mut self, deadline: Instant, notice: Duration) {
-        self.set_times([deadline - notice * 2 / 3, kill_time(deadline, notice)].map(monotonic));
-    }
-
-    pub fn only_kill_at(&mut self, time: Instant) {
-        self.set_times([Micros::MAX, monotonic(time)]);
+    pub fn set(&mut self, schedule: Schedule) {
+        let terminate_at = schedule.terminate_at.map_or(Micros::MAX, monotonic);
+        self.set_times([terminate_at, monotonic(schedule.kill_at)]);
     }
 
     pub fn pid(&self) -> Option<Pid> {
@@ -138,36 +132,32 @@ pub fn main() -> ExitCode {
         {}
     });
 
-    let (parent, mut family, mut orphaned) = (getppid(), None::<Family>, false);
+    let (parent, mut tree, mut orphaned) = (getppid(), None::<Tree>, false);
     let (mut term_at, mut kill_at) = (Micros::MAX, Micros::MAX);
     while now() < kill_at {
         if now() >= term_at {
             term_at = Micros::MAX;
-            family.iter_mut().for_each(Family::terminate);
+            tree.iter_mut().for_each(Tree::terminate);
         }
         let next = Duration::from_micros(term_at.min(kill_at).saturating_sub(now()));
         match orders.recv_timeout(next.min(LONGEST_NAP)) {
             Ok([GROUP, id, _]) => {
-                family = Some(Family::new(
-                    Pid::from_raw(id as i32),
-                    parent,
-                    Some(getpid()),
-                ))
+                tree = Some(Tree::new(Pid::from_raw(id as i32), parent, Some(getpid())))
             }
             Ok([_, term, kill]) => (term_at, kill_at) = (term, kill),
             Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) if !family.as_mut().is_some_and(Family::lives) => {
+            Err(RecvTimeoutError::Disconnected) if !tree.as_mut().is_some_and(Tree::lives) => {
                 break;
             }
             Err(RecvTimeoutError::Disconnected) if orphaned => {
                 std::thread::sleep(Duration::from_millis(2))
             }
             Err(RecvTimeoutError::Disconnected) => {
-                (orphaned, term_at, kill_at) = (true, 0, kill_at.min(now() + micros(LAST_WORDS)));
+                (orphaned, term_at, kill_at) = (true, 0, kill_at.min(now() + micros(KILL_DELAY)));
             }
         }
     }
-    family.iter_mut().for_each(Family::kill);
+    tree.iter_mut().for_each(Tree::kill);
     ExitCode::SUCCESS
 }
 

@@ -1,0 +1,193 @@
+//! The flags of `latchd run`, and its steps: take the lock, run the command, release.
+
+use std::{
+    ffi::{OsStr, OsString},
+    io::{self, ErrorKind, IsTerminal},
+    process::Command,
+    time::Duration,
+};
+
+use super::{job::Job, supervise::supervise, watchdog::Watchdog};
+use crate::{
+    api::Code,
+    cli::{
+        exit::{self, Exit},
+        output,
+        parse::duration,
+        service::ServiceOptions,
+        signals::Signals,
+        take::{TakeOptions, take},
+    },
+    client::{Guard, Held, Loss, Options},
+    lock::Key,
+};
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = "latchd run [OPTIONS] <KEY>... -- <COMMAND>...\n       latchd run [OPTIONS] <KEY>... -c <SCRIPT>"
+)]
+#[command(
+    after_help = "The command gets LATCHD_KEY, LATCHD_LEASE and LATCHD_FENCE. If renewals fail, it is ended before \
+the lock is. What it leaves running is ended too, unless that has a session of its own (setsid).
+
+Exit status: the command's, or 75 busy, 76 the lock was lost, 69 no node answered, 77 not allowed, 64 bad usage.
+
+Examples:
+  latchd run deploy -- ./deploy.sh             Wait for the lock, then deploy
+  latchd run -w 30 a b -- ./transfer.sh        Hold two keys, waiting 30 s at most
+  latchd run --limit 4 builds -- make          At most four at a time
+  latchd run --min-hold 5m -E 0 report -c 'report | mail ops'    Cron on many hosts, run once"
+)]
+pub struct Run {
+    #[command(flatten)]
+    take: TakeOptions,
+    /// How long the lock lasts without a renewal [default: 30s]
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    ttl: Option<Duration>,
+    /// Run this with the shell, in place of a COMMAND
+    #[arg(
+        short = 'c',
+        long = "command",
+        conflicts_with = "command",
+        value_name = "SCRIPT"
+    )]
+    script: Option<OsString>,
+    /// The command and its arguments
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    pub service: ServiceOptions,
+}
+
+impl Run {
+    pub async fn run(self) -> Result<(), Exit> {
+        let mut command = self.command()?;
+        let client = self.service.client()?;
+        let mut signals = Signals::ending()?;
+        let watchdog = Watchdog::start()?;
+
+        let options = Options {
+            ttl: self.ttl,
+            ..self.take.options()
+        };
+        let held = signals
+            .unless_signalled(take(&client, &self.take.keys, options))
+            .await
+            .map_err(|exit| self.not_taken(exit))?;
+        let guard = client.guard(held, self.ttl).await?;
+        self.announce(&mut command, guard.held());
+
+        signals.add_job_control()?;
+        let job = match Job::start(&mut command, watchdog, &guard) {
+            Ok(job) => job,
+            Err(error) => {
+                // Nothing ran, so `--min-hold` has nothing to keep from running again.
+                let held = guard.held();
+                client
+                    .release(&held.keys, &held.term.lease, true)
+                    .await
+                    .ok();
+                guard.release().await.ok();
+                return Err(cannot_run(command.get_program(), &error));
+            }
+        };
+        let exit = supervise(job, &guard, &mut signals).await.map_err(|loss| {
+            lost(
+                loss,
+                "the command was stopped, so check what it left undone",
+            )
+        })?;
+        release(guard).await?;
+        Err(exit)
+    }
+
+    fn command(&self) -> Result<Command, Exit> {
+        if let Some(script) = &self.script {
+            return self.shell_command(script);
+        }
+        let Some((program, arguments)) = self.command.split_first() else {
+            return Err(Exit::usage(
+                "put the command after `--`: latchd run KEY -- COMMAND",
+            ));
+        };
+        let mut command = Command::new(program);
+        command.args(arguments);
+        Ok(command)
+    }
+
+    fn shell_command(&self, script: &OsStr) -> Result<Command, Exit> {
+        // flock(1) needs no `--`, so `latchd run KEY bash -c …` is a likely slip. It would lock the key `bash`.
+        if let Some(key) = self.take.keys[1..].iter().find(|key| is_program(key)) {
+            return Err(Exit::usage(format!(
+                "{key:?} is a program, but stands among the keys; put the command after `--`"
+            )));
+        }
+        let shell = std::env::var_os("SHELL").filter(|shell| !shell.is_empty());
+        let mut command = Command::new(shell.unwrap_or("/bin/sh".into()));
+        command.arg("-c").arg(script);
+        Ok(command)
+    }
+
+    fn not_taken(&self, exit: Exit) -> Exit {
+        let exit = self.take.with_conflict_status(exit);
+        // Under cron a busy lock is the usual case, and any output would be mailed.
+        let has_reader = self.service.json || io::stderr().is_terminal();
+        if exit.code == Some(Code::Locked) && !has_reader {
+            return Exit::silent(exit.status);
+        }
+        exit
+    }
+
+    /// Tells the command what it holds. Keys and fences go one to a line, as no key has a line end.
+    fn announce(&self, command: &mut Command, held: &Held) {
+        let keys: Vec<&str> = held.keys.iter().map(|key| &**key).collect();
+        let fences: Vec<_> = held.fences.iter().flatten().map(u64::to_string).collect();
+        command
+            .env("LATCHD_KEY", keys.join("\n"))
+            .env("LATCHD_FENCE", fences.join("\n"))
+            .env("LATCHD_LEASE", &*held.term.lease);
+        if self.service.json {
+            // Standard output is the command's. Standard error goes to logs, so the lease stays out.
+            let mut grant = output::grant(held);
+            grant.as_object_mut().map(|grant| grant.remove("lease"));
+            output::to_stderr(grant);
+        }
+    }
+}
+
+async fn release(guard: Guard) -> Result<(), Exit> {
+    match guard.release().await {
+        Ok(()) => {}
+        Err(error) if error.code() == Some(Code::NotHeld) => {
+            return Err(lost(
+                Loss::Ended,
+                "the command's last moments were unprotected",
+            ));
+        }
+        Err(error) => output::warn(&format!(
+            "the lock stays taken until its term ends, as {error}"
+        )),
+    }
+    Ok(())
+}
+
+fn is_program(key: &Key) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|folder| folder.join(&**key).is_file())
+}
+
+/// With the status that a shell would give.
+fn cannot_run(program: &OsStr, error: &io::Error) -> Exit {
+    let status = match error.kind() {
+        ErrorKind::NotFound => 127,
+        _ => 126,
+    };
+    Exit::new(status, format!("cannot run {program:?}: {error}"))
+}
+
+fn lost(loss: Loss, consequence: &str) -> Exit {
+    Exit::new(
+        exit::LOST,
+        format!("the lock was lost: {loss}; {consequence}"),
+    )
+}

@@ -1,0 +1,109 @@
+//! Waiting for a lock, as `run` and `acquire` both do.
+
+use std::time::Duration;
+
+use nix::unistd::{User, gethostname, getuid};
+
+use super::{
+    exit::{self, Exit},
+    output,
+    parse::duration,
+    progress::Progress,
+};
+use crate::{
+    api::Code,
+    client::{Client, Held, Options},
+    lock::{Key, Mode, Owner},
+};
+
+/// What to take, and how long to wait for it.
+#[derive(clap::Args)]
+pub struct TakeOptions {
+    /// The keys. Several are taken together or not at all
+    #[arg(required = true, value_name = "KEY")]
+    pub keys: Vec<Key>,
+    /// Fail at once if the lock is busy
+    #[arg(short, long, visible_aliases = ["nb", "nonblocking"], conflicts_with = "wait")]
+    nonblock: bool,
+    /// Fail if the lock is still busy after this long [default: wait for ever]
+    #[arg(short, long, visible_alias = "timeout", value_parser = duration, value_name = "DURATION")]
+    wait: Option<Duration>,
+    /// Share the lock with other shared holders
+    #[arg(short, long, overrides_with = "exclusive")]
+    shared: bool,
+    /// Hold the lock alone, which is the default
+    #[arg(
+        short = 'x',
+        short_alias = 'e',
+        long,
+        overrides_with = "shared",
+        conflicts_with = "limit"
+    )]
+    exclusive: bool,
+    /// Exit with this status if the lock is busy
+    #[arg(short = 'E', long, default_value_t = exit::BUSY, value_name = "STATUS")]
+    conflict_exit_code: u8,
+    /// Make it a semaphore with at most this many holders
+    #[arg(long, value_name = "N")]
+    limit: Option<u32>,
+    /// Who or why, for others to read [default: user@host:pid]
+    #[arg(long, value_name = "TEXT")]
+    owner: Option<Owner>,
+    /// Keep the lock taken this long after the grant, even if released sooner. Implies -n, unless -w is given
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    min_hold: Option<Duration>,
+    /// Go ahead without the lock if the service cannot reach its store
+    #[arg(long)]
+    fail_open: bool,
+}
+
+impl TakeOptions {
+    /// What these flags ask of the client.
+    pub fn options(&self) -> Options {
+        let fails_at_once = self.nonblock || self.min_hold.is_some();
+        Options {
+            wait: self.wait.or(fails_at_once.then_some(Duration::ZERO)),
+            owner: self.owner.clone().or_else(default_owner),
+            mode: self.shared.then_some(Mode::Shared),
+            limit: self.limit,
+            min_hold: self.min_hold,
+            fail_open: self.fail_open,
+            ..Options::default()
+        }
+    }
+
+    /// Gives a busy lock the status that `-E` asks for.
+    pub fn with_conflict_status(&self, mut exit: Exit) -> Exit {
+        if exit.code == Some(Code::Locked) {
+            exit.status = self.conflict_exit_code;
+        }
+        exit
+    }
+}
+
+/// Waits for `keys`, and shows on a terminal who has them.
+pub async fn take(client: &Client, keys: &[Key], options: Options) -> Result<Held, Exit> {
+    let mut progress = Progress::start();
+    let keys = keys.iter().map(|key| &**key);
+    let held = client
+        .acquire(keys, options, move |key, holders| {
+            progress.show(key, holders)
+        })
+        .await?;
+    if held.term.degraded {
+        output::warn(
+            "the service cannot reach its store; going ahead without the lock, as --fail-open asks",
+        );
+    }
+    Ok(held)
+}
+
+fn default_owner() -> Option<Owner> {
+    let user = match User::from_uid(getuid()) {
+        Ok(Some(user)) => user.name,
+        _ => getuid().to_string(),
+    };
+    let host = gethostname().unwrap_or_default();
+    let owner = format!("{user}@{}:{}", host.display(), std::process::id());
+    owner.parse().ok()
+}
