@@ -2,11 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
-
 use super::{
     calls,
-    clock::after,
+    clock::Moment,
     error::Error,
     held::Held,
     releaser::Releaser,
@@ -89,9 +87,9 @@ async fn wait_in_slices(
     wait: Option<Duration>,
     mut on_wait: impl FnMut(&Key, &[Holder]),
 ) -> Result<Held, Error> {
-    let give_up = after(wait.unwrap_or(Duration::MAX));
+    let give_up = wait.map_or(Moment::NEVER, |wait| Moment::now() + wait);
     loop {
-        let left = give_up - Instant::now();
+        let left = give_up.remaining();
         let queued = params.ticket.is_some();
         let slice = left.min(if queued { SLICE } else { FIRST_SLICE });
         params.wait = Some(Span(slice));
@@ -108,7 +106,7 @@ async fn wait_in_slices(
                 params.ticket = problem.ticket;
             }
             // The queue is full, which is one more thing to wait for.
-            Err(error) if error.code() == Some(Code::LimitReached) && Instant::now() < give_up => {}
+            Err(error) if error.code() == Some(Code::LimitReached) && !give_up.has_passed() => {}
             outcome => return outcome,
         }
     }

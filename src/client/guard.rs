@@ -2,15 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{
-    sync::watch,
-    task::JoinHandle,
-    time::{Instant, sleep, sleep_until, timeout_at},
-};
+use tokio::{sync::watch, task::JoinHandle};
 
 use super::{
     calls,
-    clock::after,
+    clock::Moment,
     error::Error,
     held::Held,
     releaser::Releaser,
@@ -26,7 +22,7 @@ const LONGEST_RENEWAL_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_NOTICE: Duration = Duration::from_secs(5);
 
 /// The end of the term, or why there is none.
-type Deadline = Result<Instant, Loss>;
+type Deadline = Result<Moment, Loss>;
 
 /// A held lock. It renews itself in the background, and is released when dropped.
 pub struct Guard {
@@ -57,12 +53,12 @@ impl Guard {
         let ttl = ttl.unwrap_or(DEFAULT_TTL);
         if held.term.degraded {
             // It excludes nobody, so there is nothing to renew and nothing to lose.
-            held.deadline = after(Duration::MAX);
+            held.deadline = Moment::NEVER;
             return Ok(Self::start(transport, held, ttl, None));
         }
         let releaser = Releaser::new(transport, &held.keys, &held.term.lease);
         // A grant that was collected late, or by a retry, can have little of its term left.
-        if held.deadline < Instant::now() + ttl / 2 {
+        if held.deadline.remaining() < ttl / 2 {
             held = renew(transport, &held, ttl, Patience::default()).await?;
         }
         Ok(Self::start(transport, held, ttl, Some(releaser)))
@@ -96,8 +92,8 @@ impl Guard {
     }
 
     /// The lock is held at least until then, unless it is forced.
-    pub fn deadline(&self) -> Instant {
-        self.deadline.borrow().unwrap_or_else(|_| Instant::now())
+    pub fn deadline(&self) -> Moment {
+        self.deadline.borrow().unwrap_or_else(|_| Moment::now())
     }
 
     /// How long before its deadline an unrenewed lock counts as lost: a quarter of the term, 5 s at most.
@@ -105,10 +101,10 @@ impl Guard {
         notice(self.ttl)
     }
 
-    /// Why the lock is lost, if it is. It goes by the monotonic clock, so it needs no answer from anyone.
+    /// Why the lock is lost, if it is. It goes by this machine's clock, so it needs no answer from anyone.
     pub fn loss(&self) -> Option<Loss> {
         match *self.deadline.borrow() {
-            Ok(deadline) => (Instant::now() + self.notice() >= deadline).then_some(Loss::Unrenewed),
+            Ok(deadline) => (deadline.remaining() <= self.notice()).then_some(Loss::Unrenewed),
             Err(loss) => Some(loss),
         }
     }
@@ -123,7 +119,7 @@ impl Guard {
     }
 
     /// Resolves with the new deadline once there is a later one than `known`, or else with the loss.
-    pub async fn renewed(&self, known: Instant) -> Result<Instant, Loss> {
+    pub async fn renewed(&self, known: Moment) -> Result<Moment, Loss> {
         if let Some(loss) = self.loss() {
             return Err(loss);
         }
@@ -137,7 +133,7 @@ impl Guard {
         tokio::select! {
             // It is false if the renewals have stopped, and then only the time is left to wait for.
             true = changed => {}
-            () = sleep_until(known - self.notice()) => {}
+            () = (known - self.notice()).passed() => {}
         }
         match self.loss() {
             Some(loss) => Err(loss),
@@ -171,30 +167,33 @@ async fn keep_renewing(
         return;
     }
     loop {
-        sleep(LONGEST_RENEWAL_PAUSE.min(ttl / 5)).await;
+        let next_renewal = Moment::now() + LONGEST_RENEWAL_PAUSE.min(ttl / 5);
+        next_renewal.passed().await;
         let give_up = held.deadline - notice(ttl);
-        let left = give_up - Instant::now();
+        let left = give_up.remaining();
         let patience = Patience {
             // Short enough that a silent node leaves time to try the next.
             each: Patience::default().each.min(left / 3),
             overall: left,
         };
-        let outcome = timeout_at(give_up, renew(&transport, &held, ttl, patience)).await;
-        // By now the holder may have been told of a loss, which a late renewal must not undo.
-        if Instant::now() >= give_up {
-            return;
-        }
+        let outcome = tokio::select! {
+            biased;
+            () = give_up.passed() => return,
+            outcome = renew(&transport, &held, ttl, patience) => outcome,
+        };
         match outcome {
-            Ok(Ok(renewed)) => {
+            // By now the holder may have been told of a loss, which a late renewal must not undo.
+            _ if give_up.has_passed() => return,
+            Ok(renewed) => {
                 held.deadline = renewed.deadline;
                 report.send(Ok(held.deadline)).ok();
             }
-            Ok(Err(error)) if error.code() == Some(Code::NotHeld) => {
+            Err(error) if error.code() == Some(Code::NotHeld) => {
                 report.send(Err(Loss::Ended)).ok();
                 return;
             }
             // Perhaps only this node says no, as when its auth file is behind the others.
-            _ => transport.skip_node(),
+            Err(_) => transport.skip_node(),
         }
     }
 }

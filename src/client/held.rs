@@ -1,7 +1,6 @@
 //! A grant, as the client keeps it.
 
-use tokio::time::Instant;
-
+use super::clock::Moment;
 use crate::{api::Term, lock::Key};
 
 /// A lease, as last granted or renewed.
@@ -14,5 +13,5 @@ pub struct Held {
     /// The lease and its term.
     pub term: Term,
     /// The lease lasts at least until then, whatever any wall clock shows.
-    pub deadline: Instant,
+    pub deadline: Moment,
 }

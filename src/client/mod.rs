@@ -34,8 +34,10 @@ mod releaser;
 mod reply;
 mod transport;
 
+pub(crate) use self::clock::LONGEST_SLEEP;
 pub use self::{
     acquire::Options,
+    clock::Moment,
     config::Config,
     error::Error,
     events::{Event, Events},

@@ -3,15 +3,14 @@
 use bytes::Bytes;
 use reqwest::StatusCode;
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
 
-use super::error::Error;
+use super::{clock::Moment, error::Error};
 
 pub struct Reply<Body = Bytes> {
     pub status: StatusCode,
     pub body: Body,
     /// When the try that it answers was sent.
-    pub sent: Instant,
+    pub sent: Moment,
     /// An earlier try may have been carried out.
     pub repeated: bool,
 }

@@ -6,10 +6,10 @@ use std::{
 };
 
 use reqwest::{RequestBuilder, Response, StatusCode, header::CONTENT_TYPE};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::{
-    clock::after,
+    clock::Moment,
     config::Config,
     error::Error,
     node::{Node, cause},
@@ -104,7 +104,7 @@ impl Transport {
         request: impl Fn(&Node) -> RequestBuilder,
         read: impl Fn(Response) -> Reading,
     ) -> Result<Reply<Body>, Error> {
-        let give_up = after(patience.overall);
+        let give_up = Moment::now() + patience.overall;
         let mut repeated = false;
         loop {
             let mut causes = Vec::new();
@@ -112,7 +112,7 @@ impl Transport {
             let first = self.current.load(Relaxed);
             for index in (first..self.nodes.len()).chain(0..first) {
                 let node = &self.nodes[index];
-                let sent = Instant::now();
+                let sent = Moment::now();
                 let attempt = timeout(patience.each, try_once(request(node), &read));
                 match attempt.await.unwrap_or_else(|_| Err(Failure::silence())) {
                     Ok((status, body)) => {
@@ -131,7 +131,7 @@ impl Transport {
                     }
                 }
             }
-            if Instant::now() + ROUND_PAUSE >= give_up {
+            if give_up.remaining() <= ROUND_PAUSE {
                 let cause = causes.join("; ");
                 return Err(Error::Unavailable { cause, code });
             }

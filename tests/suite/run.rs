@@ -11,7 +11,8 @@ use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 
 use crate::support::{
-    Node, Process, Proxy, Redis, Traffic, binary, free_port, is_alive, latchd, nodes, run, until,
+    Node, Process, Proxy, Redis, Suspend, Traffic, binary, free_port, is_alive, latchd, nodes, run,
+    until,
 };
 
 /// Starts a grandchild that ignores SIGTERM, in the process group that `timeout` makes, and prints
@@ -206,6 +207,48 @@ async fn the_group_is_dead_before_the_next_holder_starts() {
         .map(mishap),
     )
     .await;
+}
+
+#[tokio::test]
+async fn a_term_that_ends_during_a_suspend_is_lost_on_waking() {
+    let node = Node::memory().await;
+    let wake = async |key: &str| {
+        let link = Proxy::to(node.port).await;
+        let mut command = node.cli(&["run", key, "--ttl", "1h", "--url", &link.url("http")]);
+        let suspend = Suspend::install(&mut command).await;
+        let (mut wrapper, grandchild) = start_stubborn(&mut command).await;
+        match key {
+            "silent-network" => link.set(Traffic::Held),
+            "wrapper-stopped" => wrapper.signal(Signal::SIGSTOP),
+            _ => {}
+        }
+        suspend.wake_after(Duration::from_secs(3600));
+        until(async || !is_alive(&grandchild)).await;
+        if key == "wrapper-stopped" {
+            wrapper.signal(Signal::SIGCONT);
+        }
+        wrapper.ended().await.fails(76, "no renewal got through");
+    };
+    join_all(["silent-network", "wrapper-stopped", "all-well"].map(wake)).await;
+}
+
+#[tokio::test]
+async fn a_suspend_within_the_term_costs_nothing() {
+    let node = Node::memory().await;
+    let mut command = node.cli(&["run", "k", "--ttl", "1h"]);
+    let suspend = Suspend::install(&mut command).await;
+    let (wrapper, grandchild) = start_stubborn(&mut command).await;
+    let renewals = async || {
+        node.metric(r#"requests_total{operation="renew",outcome="ok"}"#)
+            .await
+    };
+    // Together they are longer than the term, so the renewals between them have to count.
+    for minutes in [40, 80] {
+        suspend.wake_after(Duration::from_secs(60 * minutes));
+        let before = renewals().await;
+        until(async || renewals().await >= before + 3.0).await;
+    }
+    assert!(is_alive(&grandchild) && !wrapper.stdout().contains("terminated"));
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use nix::{
     sys::signal::{Signal, kill, killpg},
     unistd::{Pid, getpgrp, getpid},
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::{schedule::Schedule, tree::Tree, watchdog::Watchdog};
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
         exit::Exit,
         terminal::{Interrupt, Terminal},
     },
-    client::Guard,
+    client::{Guard, Moment},
 };
 
 pub struct Job {
@@ -155,18 +155,18 @@ impl Job {
     }
 
     /// Ends whatever is left of the command: with SIGTERM now, and with SIGKILL at `kill_at`.
-    pub async fn end(mut self, kill_at: Instant) {
+    pub async fn end(mut self, kill_at: Moment) {
         let mut tree = Tree::new(self.group, getpid(), self.watchdog.pid());
-        if self.lives(&mut tree) && Instant::now() < kill_at {
+        if self.lives(&mut tree) && !kill_at.has_passed() {
             self.watchdog.set(Schedule::only_kill(kill_at));
             tree.terminate();
-            while self.lives(&mut tree) && Instant::now() < kill_at {
+            while self.lives(&mut tree) && !kill_at.has_passed() {
                 sleep(Duration::from_millis(2)).await;
             }
         }
         // A process of another user, or one stuck in the kernel, cannot be waited for without end.
-        let give_up = Instant::now() + Duration::from_secs(1);
-        while self.lives(&mut tree) && Instant::now() < give_up {
+        let give_up = Moment::now() + Duration::from_secs(1);
+        while self.lives(&mut tree) && !give_up.has_passed() {
             tree.kill();
             sleep(Duration::from_millis(2)).await;
         }

@@ -5,34 +5,36 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use serde::{Deserialize, Serialize};
 
-use crate::client::Guard;
+use crate::client::{Guard, Moment};
 
 /// The time between SIGTERM and SIGKILL when there is no term left to use.
 pub const KILL_DELAY: Duration = Duration::from_millis(500);
 
 /// When the watchdog acts.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Schedule {
-    /// `None` once SIGTERM has been sent, so that the command gets only one.
-    pub terminate_at: Option<Instant>,
-    pub kill_at: Instant,
+    /// Never, once SIGTERM has been sent, so that the command gets only one.
+    pub terminate_at: Moment,
+    pub kill_at: Moment,
 }
 
 impl Schedule {
+    pub const NEVER: Self = Self::only_kill(Moment::NEVER);
+
     pub fn of(guard: &Guard) -> Self {
         let third = guard.notice() / 3;
         let kill_at = guard.deadline() - third;
         Self {
-            terminate_at: Some(kill_at - third),
+            terminate_at: kill_at - third,
             kill_at,
         }
     }
 
-    pub fn only_kill(kill_at: Instant) -> Self {
+    pub const fn only_kill(kill_at: Moment) -> Self {
         Self {
-            terminate_at: None,
+            terminate_at: Moment::NEVER,
             kill_at,
         }
     }

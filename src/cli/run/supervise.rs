@@ -1,7 +1,6 @@
 //! Watching a job and its lock until one of them ends.
 
 use nix::sys::signal::Signal;
-use tokio::time::Instant;
 
 use super::{
     job::Job,
@@ -9,7 +8,7 @@ use super::{
 };
 use crate::{
     cli::{exit::Exit, signals::Signals},
-    client::{Guard, Loss},
+    client::{Guard, Loss, Moment},
 };
 
 /// Returns the command's exit status, or the loss that it was stopped for. Either way, nothing
@@ -35,7 +34,7 @@ pub async fn supervise(mut job: Job, guard: &Guard, signals: &mut Signals) -> Re
     };
     let kill_at = match outcome {
         Err(Loss::Unrenewed) => schedule.kill_at,
-        _ => schedule.kill_at.min(Instant::now() + KILL_DELAY),
+        _ => schedule.kill_at.min(Moment::now() + KILL_DELAY),
     };
     job.end(kill_at).await;
     outcome

@@ -5,6 +5,7 @@ mod node;
 mod process;
 mod proxy;
 mod redis;
+mod suspend;
 pub mod tls;
 
 use std::time::Duration;
@@ -17,6 +18,7 @@ pub use self::{
     process::{Process, free_port, is_alive, run},
     proxy::{Proxy, Traffic},
     redis::{Cluster, Redis, Sentinels},
+    suspend::Suspend,
 };
 
 /// How long a test waits for something that should come soon, on a machine that may be busy.
