@@ -112,6 +112,27 @@ async fn roles_and_prefixes_hold_on_every_route() {
 }
 
 #[tokio::test]
+async fn a_refused_force_names_the_role_that_it_needs() {
+    let (mut node, _file) = guarded(TOKENS).await;
+    for token in ["read-secret", "shop-secret"] {
+        node.token = Some(token);
+        for target in [
+            "orders/1?force=true",
+            "orders/1?force=true&fence=1",
+            r#"/locks?keys=["orders/1","orders/2"]&force=true"#,
+        ] {
+            node.delete(target)
+                .await
+                .fails(403, "forbidden", "needs `admin`");
+        }
+    }
+    node.token = Some("read-secret");
+    node.delete(&format!("orders/1?lease={LEASE}"))
+        .await
+        .fails(403, "forbidden", "needs `lock`");
+}
+
+#[tokio::test]
 async fn sighup_reloads_the_file_and_a_bad_one_changes_nothing() {
     // As Windows saves it.
     let (mut node, file) = guarded(&format!(

@@ -69,7 +69,8 @@ async fn release(
     params: ReleaseParams,
 ) -> Result<Response, Failure> {
     let forces = params.force == Some(true);
-    token.allow(Role::Lock, &keys)?;
+    let role = if forces { Role::Admin } else { Role::Lock };
+    token.allow(role, &keys)?;
     if params.min_hold.is_some_and(|Span(hold)| !hold.is_zero()) {
         return Err(Failure::invalid(
             "`min_hold` can only be 0 on a release, which lifts it; set it when acquiring",
@@ -82,7 +83,6 @@ async fn release(
             Ok(StatusCode::NO_CONTENT.into_response())
         }
         (None, true, fence) => {
-            token.allow(Role::Admin, &keys)?;
             // A force is logged at any level, so it always needs an id.
             let id = id.map_or_else(new_request_id, |Extension(id)| id);
             // In a task of its own, so that hanging up cannot keep it out of the log.
