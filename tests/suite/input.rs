@@ -145,6 +145,27 @@ async fn bad_input_is_named_and_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_cursor_serves_its_own_list_on_any_node_and_no_other() {
+    let (node, other) = (Node::memory().await, Node::memory().await);
+    for key in ["a/1", "a/2", "a/3", "b/1"] {
+        node.take(key).await;
+        other.take(key).await;
+    }
+    let first = node.get("/locks?prefix=a/&page_size=1").await.is(200);
+    let cursor = first.text("cursor");
+    for query in ["prefix=b/", "prefix=a", "", "prefix=a/&contended=true"] {
+        node.get(&format!("/locks?cursor={cursor}&{query}"))
+            .await
+            .fails(400, "invalid_request", "`cursor`");
+    }
+    let rest = other
+        .get(&format!("/locks?cursor={cursor}&prefix=a/&contended=false"))
+        .await
+        .is(200);
+    assert_eq!(rest.body["locks"].as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
 async fn the_frameworks_own_errors_are_problems_too() {
     let node = Node::memory().await;
     node.get("/lock/a").await.fails(404, "not_found", "/locks/");

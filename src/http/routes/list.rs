@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{extract::State, http::StatusCode, response::Response};
 
-use super::{checks, errors::CommonErrors};
+use super::{checks, cursor::Filter, errors::CommonErrors};
 use crate::{
     api::{ListParams, LockPage},
     http::{
@@ -31,17 +31,22 @@ pub async fn list_locks(
     if !(1..=1000).contains(&page_size) {
         return Err(Failure::invalid("`page_size` must be between 1 and 1000"));
     }
-    let prefixes = token.visible(&params.prefix.unwrap_or_default());
-    let contended = params.contended == Some(true);
+    let prefix = params.prefix.unwrap_or_default();
+    let filter = Filter {
+        visible: token.visible(&prefix),
+        prefix,
+        contended: params.contended == Some(true),
+    };
     let cursor = checks::unless_blank(params.cursor.as_deref());
+    let position = cursor.map(|cursor| filter.position(cursor)).transpose()?;
 
     let listing = app
         .service
-        .list(&prefixes, contended, cursor, page_size)
+        .list(&filter.visible, filter.contended, position, page_size)
         .await?;
     let page = LockPage {
         locks: listing.locks.iter().map(view::state).collect(),
-        cursor: listing.cursor,
+        cursor: listing.cursor.map(|next| filter.cursor(&next)),
     };
     Ok(view::json(StatusCode::OK, &page))
 }

@@ -2,6 +2,7 @@
 
 mod acquire;
 mod checks;
+mod cursor;
 mod errors;
 mod events;
 mod inspect;
