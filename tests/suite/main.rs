@@ -4,6 +4,7 @@ mod access;
 mod behaviour;
 mod chaos;
 mod commands;
+mod connections;
 mod file_store;
 mod formats;
 mod history;

@@ -1,25 +1,15 @@
 //! The server around the locks: shutdown, limits, protocols, metrics and logs.
 
-use std::process::Command;
-
-use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    time::timeout,
+use tokio::io::AsyncReadExt;
+
+use crate::{
+    connections::connect,
+    support::{LEASE, Node, Reply, latchd, nodes, run, tls, until},
 };
-
-use crate::support::{LEASE, Node, PATIENCE, Reply, binary, latchd, nodes, run, tls, until};
-
-async fn connect(node: &Node, first_bytes: &str) -> TcpStream {
-    let mut socket = TcpStream::connect(("127.0.0.1", node.port)).await.unwrap();
-    socket.write_all(first_bytes.as_bytes()).await.unwrap();
-    socket
-}
 
 #[tokio::test]
 async fn sigterm_answers_waiters_ends_streams_and_keeps_leases() {
@@ -112,66 +102,6 @@ async fn each_limit_refuses_clearly_and_spares_holders() {
             == 200
     })
     .await;
-}
-
-#[tokio::test]
-async fn slow_clients_are_cut_off_but_long_waits_are_not() {
-    let node = Node::start(&[
-        "--store",
-        "memory",
-        "--header-timeout",
-        "500ms",
-        "--body-timeout",
-        "500ms",
-    ])
-    .await;
-    let holder = node.take("k").await;
-    let waiter = node.queue("k", "").await;
-    for (start, reply) in [
-        ("", ""),
-        ("PRI * ", ""),
-        ("POST /locks/a HTTP/1.1\r\nho", ""),
-        (
-            "POST /locks/a HTTP/1.1\r\ncontent-length: 9\r\n\r\nttl",
-            "--body-timeout",
-        ),
-    ] {
-        let (mut socket, mut text) = (connect(&node, start).await, String::new());
-        timeout(PATIENCE, socket.read_to_string(&mut text))
-            .await
-            .unwrap()
-            .unwrap();
-        assert!(text.contains(reply), "{text}");
-    }
-    assert!(!node.is_locked("a").await);
-    node.release(&holder).await.is(204);
-    waiter.await.unwrap().is(201);
-}
-
-#[tokio::test]
-async fn with_no_descriptors_left_holders_still_renew_and_release() {
-    let mut command = Command::new("sh");
-    command
-        .args(["-c", r#"ulimit -n 128; exec "$@""#, "sh"])
-        .arg(binary())
-        .args(["serve", "--store", "memory"]);
-    let mut node = Node::launch(&mut command).await;
-    node.http = reqwest::Client::builder()
-        .no_proxy()
-        .pool_max_idle_per_host(0)
-        .build()
-        .unwrap();
-    let (holder, _blocker) = (node.take("mine").await, node.take("hot?ttl=1h").await);
-    let flood =
-        join_all((0..300).map(|_| connect(&node, "POST /locks/hot?wait=1h HTTP/1.1\r\n\r\n")))
-            .await;
-    node.post("new")
-        .await
-        .fails(429, "limit_reached", "ulimit -n");
-    node.renew(&holder).await.is(200);
-    node.release(&holder).await.is(204);
-    drop(flood);
-    until(async || node.post("new").await.status == 201).await;
 }
 
 #[tokio::test]

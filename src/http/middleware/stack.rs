@@ -3,7 +3,6 @@
 use std::{convert::Infallible, sync::Arc};
 
 use axum::{Router, body::Body, http::Request, response::Response};
-use hyper::body::Incoming;
 use tower::{Service, ServiceBuilder};
 use tower_http::{
     request_id::{PropagateRequestIdLayer, SetRequestIdLayer},
@@ -17,7 +16,7 @@ use crate::http::app::App;
 
 /// A name for the long type of a service inside its layers.
 pub trait Stack:
-    Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send>
+    Service<Request<Body>, Response = Response, Error = Infallible, Future: Send>
     + Clone
     + Send
     + Sync
@@ -26,7 +25,7 @@ pub trait Stack:
 }
 
 impl<S> Stack for S where
-    S: Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send>
+    S: Service<Request<Body>, Response = Response, Error = Infallible, Future: Send>
         + Clone
         + Send
         + Sync
@@ -39,7 +38,7 @@ impl<S> Stack for S where
 pub fn stack(router: Router, app: Arc<App>, crowded: bool) -> impl Stack {
     // No span, which would nest the fields of a JSON line. tower-http's own would also log the URL.
     let trace = TraceLayer::new_for_http()
-        .make_span_with(|_: &Request<Incoming>| Span::none())
+        .make_span_with(|_: &Request<Body>| Span::none())
         .on_request(())
         .on_response(report::log)
         .on_eos(())

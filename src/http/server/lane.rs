@@ -1,13 +1,8 @@
-//! Serves one connection, by the rules of its class: roomy or crowded.
+//! Serves one connection, by the rules of its lane: roomy or crowded.
 
-use std::{
-    future::poll_fn,
-    pin::pin,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    task::Poll,
-    time::Duration,
-};
+use std::{future::pending, sync::Arc, time::Duration};
 
+use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::{conn::auto::Builder, graceful::Watcher},
@@ -15,24 +10,31 @@ use hyper_util::{
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::bare_errors::WithProblems;
+use super::{
+    activity::{Activity, Phase},
+    bare_errors::WithProblems,
+    exchange::exchange,
+    socket::{Socket, Stream},
+};
 use crate::http::{app::App, middleware::Stack};
 
 /// How long a connection can live when it is one of the last that the server can take.
 const CROWDED_LIFE: Duration = Duration::from_secs(4);
 /// How long such a connection has to send its request.
 const CROWDED_HEADER_TIMEOUT: Duration = Duration::from_millis(500);
+/// How often the phase of a lively connection is looked at, so that a request sets no timer.
+const PHASE_CHECK: Duration = Duration::from_millis(100);
 
-/// How the connections of one class are served.
 pub struct Lane<S> {
     http: Builder<TokioExecutor>,
     stack: S,
     tls: Option<TlsAcceptor>,
     header_timeout: Duration,
+    body_timeout: Duration,
     crowded: bool,
 }
 
@@ -44,80 +46,101 @@ impl<S: Stack> Lane<S> {
             app.limits.header_timeout
         };
         let mut http = Builder::new(TokioExecutor::new());
+        // hyper's own limit cannot tell an idle connection from a slow request, and leaves out
+        // the TLS handshake.
         http.http1()
-            .timer(TokioTimer::new())
-            .header_read_timeout(header_timeout)
+            .header_read_timeout(None)
             .keep_alive(!crowded)
             .max_buf_size(128 << 10);
         // A waiter takes a stream, so the usual 200 would cap the waiters behind one proxy.
-        let streams = app
-            .service
-            .limits()
-            .max_waiters
-            .saturating_add(1000)
-            .try_into()
-            .unwrap_or(u32::MAX);
+        let streams = app.service.limits().max_waiters.saturating_add(1000);
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(header_timeout)
-            .max_concurrent_streams(streams);
+            .max_concurrent_streams(u32::try_from(streams).unwrap_or(u32::MAX));
         Self {
             http,
             stack,
             tls,
             header_timeout,
+            body_timeout: app.limits.body_timeout,
             crowded,
         }
     }
 
-    pub async fn serve(&self, stream: TcpStream, watcher: Watcher) {
-        stream.set_nodelay(true).ok();
-        let spoke = AtomicBool::new(false);
-        // hyper's own time limit covers neither the TLS handshake nor the choice of HTTP version.
-        let (mut silence, mut life) = (pin!(sleep(self.header_timeout)), pin!(sleep(CROWDED_LIFE)));
-        let cut_off = poll_fn(|context| match spoke.load(Relaxed) {
-            false => silence.as_mut().poll(context),
-            true if self.crowded => life.as_mut().poll(context),
-            true => Poll::Pending,
-        });
-        let converse = async {
-            match &self.tls {
-                None => self.converse(stream, watcher, &spoke).await,
-                Some(tls) => {
-                    Box::pin(async {
-                        self.converse(tls.accept(stream).await.ok()?, watcher, &spoke)
-                            .await
-                    })
-                    .await
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            _ = converse => {}
-            () = cut_off => {}
+    pub async fn serve(&self, tcp: TcpStream, shutdown: Watcher) {
+        if self.crowded {
+            let serving = Box::pin(self.serve_to_the_end(tcp, shutdown));
+            timeout(CROWDED_LIFE, serving).await.ok();
+        } else {
+            self.serve_to_the_end(tcp, shutdown).await;
         }
     }
 
-    async fn converse<Stream>(
+    async fn serve_to_the_end(&self, tcp: TcpStream, shutdown: Watcher) {
+        let activity = Arc::new(Activity::default());
+        let (socket, stream) = Socket::share(tcp, activity.clone());
+        // Dropping hyper's future drops the handler's, which takes a waiter out of the queue.
+        let ended_well = tokio::select! {
+            biased;
+            ended_well = self.handshake_and_answer(stream, &activity, shutdown) => ended_well,
+            () = socket.hung_up() => return,
+            () = self.overstayed(&activity, &socket) => return,
+        };
+        if !ended_well || activity.is_body_unread() {
+            let lingering = socket.linger(self.header_timeout);
+            timeout(self.body_timeout, lingering).await.ok();
+        }
+    }
+
+    /// Returns false if the connection ended with an error.
+    async fn handshake_and_answer(
         &self,
         stream: Stream,
-        watcher: Watcher,
-        spoke: &AtomicBool,
-    ) -> Option<()>
+        activity: &Arc<Activity>,
+        shutdown: Watcher,
+    ) -> bool {
+        let Some(tls) = &self.tls else {
+            return self.answer(stream, activity, shutdown).await;
+        };
+        // Boxed, so that plain connections do not carry room for TLS.
+        Box::pin(async {
+            match tls.accept(stream).await {
+                Ok(stream) => self.answer(stream, activity, shutdown).await,
+                Err(_) => false,
+            }
+        })
+        .await
+    }
+
+    async fn answer<T>(&self, stream: T, activity: &Arc<Activity>, shutdown: Watcher) -> bool
     where
-        Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let service = hyper::service::service_fn(|request| {
-            spoke.store(true, Relaxed);
-            self.stack.clone().call(request)
-        });
-        watcher
-            .watch(
-                self.http
-                    .serve_connection(TokioIo::new(WithProblems::new(stream)), service),
-            )
-            .await
-            .ok()
+        let io = TokioIo::new(WithProblems::new(stream));
+        let service = service_fn(|request| exchange(self.stack.clone(), activity, request));
+        let connection = self.http.serve_connection(io, service);
+        shutdown.watch(connection).await.is_ok()
+    }
+
+    /// Resolves when the connection has been in one phase for too long.
+    async fn overstayed(&self, activity: &Activity, socket: &Socket) {
+        loop {
+            tokio::select! {
+                biased;
+                () = activity.phase_changed() => sleep(PHASE_CHECK).await,
+                () = self.phase_limit(activity, socket) => return,
+            }
+        }
+    }
+
+    async fn phase_limit(&self, activity: &Activity, socket: &Socket) {
+        match activity.phase() {
+            Phase::Head => sleep(self.header_timeout).await,
+            Phase::Busy if activity.is_http2() => pending().await,
+            Phase::Busy => socket.flooded().await,
+            Phase::Idle if activity.is_http2() => pending().await,
+            Phase::Idle => sleep(self.header_timeout).await,
+        }
     }
 }

@@ -3,7 +3,10 @@
 //! `axum::serve` is not used: it has no limit on connections, no time limits and no shutdown deadline.
 
 mod accept;
+mod activity;
 mod bare_errors;
+mod exchange;
 mod lane;
+mod socket;
 
 pub use self::accept::serve;
