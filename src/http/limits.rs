@@ -28,7 +28,10 @@ pub struct Limits {
         value_name = "N"
     )]
     pub max_connections: usize,
-    /// How long a client has for a request's headers, and so how long a connection can idle
+    /// How long a connection can idle between requests. The default outlasts cloud balancers
+    #[arg(long, env = "LATCHD_IDLE_TIMEOUT", default_value = "620s", value_name = "DURATION", value_parser = timeout)]
+    pub idle_timeout: Duration,
+    /// How long a client has for a request's headers, from their first byte or from connecting
     #[arg(long, env = "LATCHD_HEADER_TIMEOUT", default_value = "15s", value_name = "DURATION", value_parser = timeout)]
     pub header_timeout: Duration,
     /// How long a client has for a request's body

@@ -17,6 +17,12 @@ pub async fn connect(node: &Node, first_bytes: &str) -> TcpStream {
     socket
 }
 
+/// Makes a new connection for each request.
+fn unpooled_client() -> reqwest::Client {
+    let builder = reqwest::Client::builder().no_proxy();
+    builder.pool_max_idle_per_host(0).build().unwrap()
+}
+
 async fn read_to_end(mut socket: TcpStream) -> String {
     let mut text = String::new();
     let reading = timeout(PATIENCE, socket.read_to_string(&mut text));
@@ -54,6 +60,76 @@ async fn slow_clients_are_cut_off_but_long_waits_are_not() {
     waiter.await.unwrap().is(201);
 }
 
+/// Asks for `/healthz`, and reads the whole reply.
+async fn probe(socket: &mut TcpStream) {
+    socket
+        .write_all(b"GET /healthz HTTP/1.1\r\n\r\n")
+        .await
+        .unwrap();
+    let mut reply = Vec::new();
+    while !reply.ends_with(b"}\n") {
+        assert_ne!(
+            socket.read_buf(&mut reply).await.unwrap(),
+            0,
+            "it was closed"
+        );
+    }
+}
+
+/// A connection that has made one request.
+async fn idle(node: &Node) -> TcpStream {
+    let mut socket = connect(node, "").await;
+    probe(&mut socket).await;
+    socket
+}
+
+#[tokio::test]
+async fn the_header_timeout_counts_from_a_requests_first_byte() {
+    let node = Node::start(&["--store", "memory", "--header-timeout", "1s"]).await;
+    let mut quiet = idle(&node).await;
+    // Each of these takes a whole timeout, which `quiet` sits through.
+    for start in ["G", "GET /healthz HTTP/1.1\r\n"] {
+        let mut slow = idle(&node).await;
+        slow.write_all(start.as_bytes()).await.unwrap();
+        assert_eq!(read_to_end(slow).await, "");
+    }
+    probe(&mut quiet).await;
+
+    // More bytes earn no more time.
+    quiet.write_all(b"GET /").await.unwrap();
+    until(async || quiet.write_all(b"a").await.is_err()).await;
+}
+
+#[tokio::test]
+async fn the_idle_timeout_spares_waiters_and_streams() {
+    let node = Node::start(&["--store", "memory", "--idle-timeout", "500ms"]).await;
+    let holder = node.take("k?ttl=1h").await;
+    let (waiter, mut events) = (node.queue("k", "").await, node.events("").await);
+    for _ in 0..2 {
+        assert_eq!(read_to_end(idle(&node).await).await, "");
+    }
+    node.release(&holder).await.is(204);
+    waiter.await.unwrap().is(201);
+    events.expect("released").await;
+}
+
+#[tokio::test]
+async fn idle_connections_give_way_at_the_limit() {
+    let mut node = Node::start(&["--store", "memory", "--max-connections", "20"]).await;
+    node.http = unpooled_client();
+    let holder = node.take("mine?ttl=1h").await;
+    node.take("hot?ttl=1h").await;
+    let waiter = node.queue("hot", "").await;
+    let mut idlers = Vec::new();
+    for _ in 0..40 {
+        idlers.push(idle(&node).await);
+    }
+    node.renew(&holder).await.is(200);
+    until(async || node.post("new").await.status == 201).await;
+    node.release(&holder).await.is(204);
+    assert!(!waiter.is_finished());
+}
+
 #[tokio::test]
 async fn with_no_descriptors_left_holders_still_renew_and_release() {
     let mut command = Command::new("sh");
@@ -62,11 +138,7 @@ async fn with_no_descriptors_left_holders_still_renew_and_release() {
         .arg(binary())
         .args(["serve", "--store", "memory"]);
     let mut node = Node::launch(&mut command).await;
-    node.http = reqwest::Client::builder()
-        .no_proxy()
-        .pool_max_idle_per_host(0)
-        .build()
-        .unwrap();
+    node.http = unpooled_client();
     let (holder, _blocker) = (node.take("mine").await, node.take("hot?ttl=1h").await);
     let flood =
         join_all((0..300).map(|_| connect(&node, "POST /locks/hot?wait=1h HTTP/1.1\r\n\r\n")))

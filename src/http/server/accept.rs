@@ -4,13 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use hyper_util::server::graceful::GracefulShutdown;
 use tokio::{
-    net::TcpListener,
-    sync::Semaphore,
+    net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::lane::Lane;
+use super::{lane::Lane, room::Room};
 use crate::http::{app::App, middleware, router::router};
 
 /// How long requests in progress get at shutdown. The store answers them all within this time.
@@ -24,44 +23,28 @@ pub async fn serve(
     shutdown: impl Future<Output = ()>,
 ) {
     let router = router(app.clone());
+    let room = Arc::new(Room::new(app.limits.max_connections));
     let lane = |crowded| {
         let stack = middleware::stack(router.clone(), app.clone(), crowded);
-        Arc::new(Lane::new(&app, stack, tls.clone(), crowded))
+        Arc::new(Lane::new(&app, stack, tls.clone(), room.clone(), crowded))
     };
     let (roomy_lane, crowded_lane) = (lane(false), lane(true));
-    let kept_back = app.limits.max_connections.div_ceil(10);
-    let room = Arc::new(Semaphore::new(app.limits.max_connections - kept_back));
-    let last_room = Arc::new(Semaphore::new(kept_back));
     let connections = GracefulShutdown::new();
 
     let accept = async {
         loop {
-            // With no room at all, connections wait in the kernel until a crowded one ends.
-            let spare = tokio::select! {
-                biased;
-                permit = last_room.clone().acquire_owned() => permit,
-                permit = room.clone().acquire_owned() => permit,
+            let tcp = next_connection(&listener).await;
+            // While this one waits for a seat, later ones wait in the kernel.
+            let seat = room.seat().await;
+            let lane = if seat.crowded {
+                &crowded_lane
+            } else {
+                &roomy_lane
             };
-            drop(spare);
-            let stream = match listener.accept().await {
-                Ok((stream, _)) => stream,
-                Err(error) => {
-                    tracing::debug!(%error, "cannot accept a connection");
-                    sleep(Duration::from_millis(10)).await;
-                    continue;
-                }
-            };
-            let (lane, permit) = match room.clone().try_acquire_owned() {
-                Ok(permit) => (roomy_lane.clone(), Some(permit)),
-                Err(_) => (
-                    crowded_lane.clone(),
-                    last_room.clone().try_acquire_owned().ok(),
-                ),
-            };
-            let watcher = connections.watcher();
+            let (lane, watcher) = (lane.clone(), connections.watcher());
             tokio::spawn(async move {
-                lane.serve(stream, watcher).await;
-                drop(permit);
+                lane.serve(tcp, watcher).await;
+                drop(seat);
             });
         }
     };
@@ -72,4 +55,15 @@ pub async fn serve(
     drop(listener);
     let drain = async { tokio::join!(app.service.shut_down(), connections.shutdown()) };
     timeout(DRAIN, drain).await.ok();
+}
+
+async fn next_connection(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((tcp, _)) => return tcp,
+            Err(error) => tracing::debug!(%error, "cannot accept a connection"),
+        }
+        // The cause is often a lack of descriptors, which takes a moment to pass.
+        sleep(Duration::from_millis(10)).await;
+    }
 }

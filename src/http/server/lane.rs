@@ -18,6 +18,7 @@ use super::{
     activity::{Activity, Phase},
     bare_errors::WithProblems,
     exchange::exchange,
+    room::Room,
     socket::{Socket, Stream},
 };
 use crate::http::{app::App, middleware::Stack};
@@ -33,13 +34,21 @@ pub struct Lane<S> {
     http: Builder<TokioExecutor>,
     stack: S,
     tls: Option<TlsAcceptor>,
+    room: Arc<Room>,
+    idle_timeout: Duration,
     header_timeout: Duration,
     body_timeout: Duration,
     crowded: bool,
 }
 
 impl<S: Stack> Lane<S> {
-    pub fn new(app: &App, stack: S, tls: Option<TlsAcceptor>, crowded: bool) -> Self {
+    pub fn new(
+        app: &App,
+        stack: S,
+        tls: Option<TlsAcceptor>,
+        room: Arc<Room>,
+        crowded: bool,
+    ) -> Self {
         let header_timeout = if crowded {
             CROWDED_HEADER_TIMEOUT
         } else {
@@ -62,6 +71,8 @@ impl<S: Stack> Lane<S> {
             http,
             stack,
             tls,
+            room,
+            idle_timeout: app.limits.idle_timeout,
             header_timeout,
             body_timeout: app.limits.body_timeout,
             crowded,
@@ -137,10 +148,12 @@ impl<S: Stack> Lane<S> {
     async fn phase_limit(&self, activity: &Activity, socket: &Socket) {
         match activity.phase() {
             Phase::Head => sleep(self.header_timeout).await,
+            // On HTTP/2, hyper goes on reading, and so misses no hang-up.
             Phase::Busy if activity.is_http2() => pending().await,
             Phase::Busy => socket.flooded().await,
-            Phase::Idle if activity.is_http2() => pending().await,
-            Phase::Idle => sleep(self.header_timeout).await,
+            // To evict a crowded connection would free no roomy seat.
+            Phase::Idle if self.crowded => sleep(self.idle_timeout).await,
+            Phase::Idle => _ = timeout(self.idle_timeout, self.room.evicted()).await,
         }
     }
 }

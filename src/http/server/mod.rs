@@ -7,6 +7,7 @@ mod activity;
 mod bare_errors;
 mod exchange;
 mod lane;
+mod room;
 mod socket;
 
 pub use self::accept::serve;
