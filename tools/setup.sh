@@ -2,6 +2,8 @@
 # Installs what is missing for the tests and linters (`tests`), or for the benchmark (`peers`).
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# Debian puts nginx there, and leaves it off the PATH of users other than root.
+PATH=$PATH:/usr/sbin
 
 # Each argument is PROGRAM:PACKAGE, with the package's name in Debian.
 install_missing() {
@@ -25,7 +27,7 @@ install_missing() {
 for_tests() {
   install_missing redis-server:redis-server chromium:chromium node:nodejs npm:npm g++:g++ python3:python3 \
     faketime:faketime strace:strace script:bsdutils ps:procps curl:curl jq:jq openssl:openssl \
-    luacheck:lua-check shellcheck:shellcheck
+    luacheck:lua-check shellcheck:shellcheck nginx:nginx
   if ! cmp -s tools/requirements.txt target/venv/requirements.txt; then
     python3 -c 'import ensurepip' 2>/dev/null || install_missing ensurepip:python3-venv
     python3 -m venv target/venv

@@ -20,7 +20,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 
 use super::Exit;
 use crate::{
-    http::{self, Access, App, Tokens},
+    http::{self, Access, App, BasePath, Tokens},
     service::{self, Service},
     store::{Location, RedisOptions},
 };
@@ -42,6 +42,14 @@ pub struct Serve {
         value_name = "HOST:PORT"
     )]
     listen: String,
+    /// Serve everything under this path, so that a proxy can pass URLs on untouched
+    #[arg(
+        long,
+        env = "LATCHD_BASE_PATH",
+        default_value = "/",
+        value_name = "PATH"
+    )]
+    base_path: BasePath,
     /// file:DIR, memory, redis://…, rediss://…, redis+cluster://HOST:PORT,… or redis+sentinel://HOST:PORT,…/NAME
     /// [default: a file store in the user's state folder]
     // Text, since clap would repeat a bad value in its error, password and all.
@@ -198,12 +206,10 @@ impl Serve {
         {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
-        let app = App::new(service, Access::new(tokens, self.no_auth), self.http_limits);
-        let url = format!(
-            "{}://{}",
-            if tls.is_some() { "https" } else { "http" },
-            listener.local_addr()?
-        );
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{}{}", listener.local_addr()?, &*self.base_path);
+        let access = Access::new(tokens, self.no_auth);
+        let app = App::new(service, access, self.http_limits, self.base_path);
         tracing::info!(store = %location, "listening on {url}");
 
         let signals = async {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use super::{access::Access, limits::Limits, metrics::Metrics};
+use super::{access::Access, base_path::BasePath, limits::Limits, metrics::Metrics};
 use crate::service::Service;
 
 /// How many bodies of the largest size can be arriving at once.
@@ -15,6 +15,7 @@ pub struct App {
     pub(super) service: Service,
     pub(super) access: Access,
     pub(super) limits: Limits,
+    pub(super) base_path: BasePath,
     pub(super) metrics: Metrics,
     /// One permit for each byte of the large bodies that are being read.
     pub(super) body_bytes: Semaphore,
@@ -24,7 +25,7 @@ pub struct App {
 
 impl App {
     /// The HTTP side of `service`.
-    pub fn new(service: Service, access: Access, limits: Limits) -> Arc<Self> {
+    pub fn new(service: Service, access: Access, limits: Limits, base_path: BasePath) -> Arc<Self> {
         let largest_body = limits.max_body.max(1 << 20) as usize;
         Arc::new(Self {
             body_bytes: Semaphore::new(LARGEST_BODIES * largest_body),
@@ -33,6 +34,7 @@ impl App {
             service,
             access,
             limits,
+            base_path,
         })
     }
 

@@ -5,6 +5,7 @@
 
 mod access;
 mod app;
+mod base_path;
 mod extractors;
 mod failure;
 mod limits;
@@ -20,6 +21,6 @@ mod tokens;
 mod view;
 
 pub use self::{
-    access::Access, app::App, limits::Limits, raw_params::RawParams, routes::document,
-    server::serve, tokens::Tokens,
+    access::Access, app::App, base_path::BasePath, limits::Limits, raw_params::RawParams,
+    routes::document, server::serve, tokens::Tokens,
 };

@@ -2,16 +2,30 @@
 
 use std::sync::Arc;
 
-use axum::{Router, routing::any};
+use axum::{
+    Router,
+    extract::State,
+    response::Redirect,
+    routing::{any, get},
+};
 
 use super::{app::App, failure::Failure, pages, routes};
 use crate::api::Code;
 
 pub fn router(app: Arc<App>) -> Router {
-    routes::api()
-        .merge(pages::swagger(routes::document()))
+    let base_path = &*app.base_path;
+    let mut router = routes::api()
+        .merge(pages::swagger(routes::document_under(base_path)))
         .merge(pages::dashboard())
-        .route("/locks/", any(no_key))
+        .route("/locks/", any(no_key));
+    if !base_path.is_empty() {
+        // The dashboard's links are relative, so its own URL must end with a slash.
+        let dashboard = format!("{base_path}/");
+        router = Router::new()
+            .nest(&dashboard, router)
+            .route(base_path, get(Redirect::temporary(&dashboard)));
+    }
+    router
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .with_state(app)
@@ -21,8 +35,11 @@ async fn no_key() -> Failure {
     Failure::invalid("the key is empty; put one after `/locks/`")
 }
 
-async fn no_route() -> Failure {
-    let detail = "no such route; locks are at `/locks/{key}`, and `/docs` has the rest";
+async fn no_route(State(app): State<Arc<App>>) -> Failure {
+    let base = &*app.base_path;
+    let detail = format!(
+        "no such route; locks are at `{base}/locks/{{key}}`, and `{base}/docs` has the rest"
+    );
     Failure::new(Code::NotFound, detail)
 }
 

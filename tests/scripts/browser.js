@@ -1,4 +1,4 @@
-// Drives Chromium through one scenario: node browser.js swagger|dashboard URL
+// Drives Chromium through one scenario: node browser.js swagger|glance|dashboard URL
 // With SCREENSHOTS set to a folder, it leaves pictures there.
 
 import assert from "node:assert/strict";
@@ -13,7 +13,7 @@ const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
 const faults = [];
 page.on("pageerror", (error) => faults.push(error.message));
 page.on("dialog", (dialog) => faults.push(`a script ran: ${dialog.message()}`));
-await page.route((target) => target.origin !== url, (route) => {
+await page.route((target) => !target.href.startsWith(url), (route) => {
   faults.push(`it fetched ${route.request().url()}`);
   return route.abort();
 });
@@ -31,6 +31,13 @@ async function swagger() {
   await acquire.getByPlaceholder("key", { exact: true }).fill("orders/from/swagger");
   await acquire.getByRole("button", { name: "Execute" }).click();
   await acquire.locator(".live-responses-table").getByText("201", { exact: true }).waitFor();
+}
+
+// The dashboard shows the lock that `swagger` took.
+async function glance() {
+  await page.goto(url);
+  await page.locator("#locks").getByText("orders/from/swagger").waitFor();
+  await page.getByText(/Store \w+ is up/).waitFor();
 }
 
 // By keyboard alone.
@@ -74,7 +81,7 @@ async function dashboard() {
 }
 
 try {
-  await { swagger, dashboard }[scenario]();
+  await { swagger, glance, dashboard }[scenario]();
   assert.deepEqual(faults, []);
 } finally {
   await browser.close();

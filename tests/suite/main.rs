@@ -1,6 +1,7 @@
 //! Every test, in one binary.
 
 mod access;
+mod base_path;
 mod behaviour;
 mod chaos;
 mod commands;

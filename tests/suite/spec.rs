@@ -76,7 +76,7 @@ async fn a_generated_client_acquires_renews_and_releases() {
     assert_eq!(node.metric("grants_total").await, 3.0);
 }
 
-async fn in_browser(scenario: &str, node: &Node) {
+pub async fn in_browser(scenario: &str, node: &Node) {
     run(Command::new("node")
         .arg(project("tests/scripts/browser.js"))
         .args([scenario, &node.url]))

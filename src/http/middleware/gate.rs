@@ -29,17 +29,17 @@ impl Gate {
     fn admit<B>(&self, request: &Request<B>) -> Result<(), Failure> {
         // tower-http's CSRF layer lets every `GET` through, and does not stop DNS rebinding.
         self.app.access.refuse_foreign_pages(request)?;
-        if self.crowded
-            && matches!(
-                Operation::of(request),
-                Operation::Acquire | Operation::Events
-            )
-        {
+        if self.crowded && self.could_stay(request) {
             let detail = "this node has as many connections as `--max-connections` or `ulimit -n` \
                 allows; try again later";
             return Err(Failure::new(Code::LimitReached, detail));
         }
         Ok(())
+    }
+
+    fn could_stay<B>(&self, request: &Request<B>) -> bool {
+        let operation = Operation::of(request, &self.app.base_path);
+        matches!(operation, Operation::Acquire | Operation::Events)
     }
 }
 

@@ -22,7 +22,7 @@ where
     S: Service<Request<B>, Response = Response, Error = Infallible, Future: Send> + Clone,
 {
     service_fn(move |request: Request<B>| {
-        let operation = Operation::of(&request);
+        let operation = Operation::of(&request, &app.base_path);
         let app = app.clone();
         inner.call(request).map_ok(move |mut response| {
             app.metrics.count(operation, error_code(&response));

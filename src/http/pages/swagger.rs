@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Router,
+    extract::State,
     http::{Uri, header},
     response::{Html, IntoResponse, Response},
     routing::get,
@@ -28,15 +29,15 @@ pub fn swagger(document: String) -> Router<Arc<App>> {
         .route("/docs/{name}", get(file))
 }
 
-async fn file(uri: Uri) -> Result<Response, Failure> {
+async fn file(State(app): State<Arc<App>>, uri: Uri) -> Result<Response, Failure> {
+    let base = &*app.base_path;
     // The validator is a service on the internet.
-    let config = Arc::new(Config::from("/openapi.json").validator_url("none"));
+    let config = Arc::new(Config::from(format!("{base}/openapi.json")).validator_url("none"));
     let name = uri.path().strip_prefix("/docs/");
-    let file = utoipa_swagger_ui::serve(name.unwrap_or_default(), config)
-        .ok()
-        .flatten();
-    let file =
-        file.ok_or_else(|| Failure::new(Code::NotFound, "no such file; Swagger UI is at `/docs`"))?;
+    let Ok(Some(file)) = utoipa_swagger_ui::serve(name.unwrap_or_default(), config) else {
+        let detail = format!("no such file; Swagger UI is at `{base}/docs`");
+        return Err(Failure::new(Code::NotFound, detail));
+    };
     if name.is_some() {
         let content_type = [(header::CONTENT_TYPE, file.content_type)];
         return Ok((content_type, file.bytes.into_owned()).into_response());

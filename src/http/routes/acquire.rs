@@ -53,7 +53,7 @@ pub async fn acquire_lock(
     token.allow(Role::Lock, &keys)?;
     let (term, grant) = acquire(&app, keys, params).await?;
     let fence = grant.as_ref().map(view::fence);
-    let location = is_new(grant.as_ref()).then(|| lock_location(&key, &term.lease));
+    let location = is_new(grant.as_ref()).then(|| lock_location(&app.base_path, &key, &term.lease));
     Ok(reply(location, &api::Grant { key, fence, term }))
 }
 
@@ -82,7 +82,7 @@ pub async fn acquire_set(
         Some(grant) => view::fences(grant),
         None => keys.iter().map(|key| (key.clone(), None)).collect(),
     };
-    let location = is_new(grant.as_ref()).then(|| set_location(&keys, &term.lease));
+    let location = is_new(grant.as_ref()).then(|| set_location(&app.base_path, &keys, &term.lease));
     Ok(reply(location, &SetGrant { keys, fences, term }))
 }
 
@@ -129,15 +129,16 @@ fn reply(location: Option<String>, body: &impl Serialize) -> Response {
     response
 }
 
-fn lock_location(key: &Key, lease: &Lease) -> String {
-    let mut location = String::with_capacity(key.len() + 64);
+fn lock_location(base_path: &str, key: &Key, lease: &Lease) -> String {
+    let mut location = String::with_capacity(base_path.len() + key.len() + 64);
+    location.push_str(base_path);
     api::push_lock_path(&mut location, key);
     location.extend(["?lease=", lease]);
     location
 }
 
-fn set_location(keys: &[Key], lease: &Lease) -> String {
-    let mut location = String::from("/locks?");
+fn set_location(base_path: &str, keys: &[Key], lease: &Lease) -> String {
+    let mut location = format!("{base_path}/locks?");
     // In JSON, each key also has two quotes and a comma.
     let key_bytes: usize = keys.iter().map(|key| key.len() + 3).sum();
     if key_bytes <= MAX_LOCATION_KEY_BYTES {

@@ -12,4 +12,4 @@ mod release;
 mod renew;
 mod table;
 
-pub use self::table::{api, document};
+pub use self::table::{api, document, document_under};

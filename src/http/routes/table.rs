@@ -6,7 +6,7 @@ use axum::Router;
 use utoipa::{
     OpenApi,
     openapi::{
-        self,
+        self, Server,
         security::{Http, HttpAuthScheme, SecurityScheme},
     },
 };
@@ -71,7 +71,15 @@ fn routes_and_document() -> (Router<Arc<App>>, openapi::OpenApi) {
 
 /// The OpenAPI document, as `/openapi.json` serves it.
 pub fn document() -> String {
-    let (_, document) = routes_and_document();
+    document_under("")
+}
+
+/// The same, for a server with a base path.
+pub fn document_under(base_path: &str) -> String {
+    let (_, mut document) = routes_and_document();
+    if !base_path.is_empty() {
+        document.servers = Some(vec![Server::new(base_path)]);
+    }
     let json = document.to_pretty_json();
     json.expect("the document always encodes") + "\n"
 }
