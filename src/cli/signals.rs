@@ -7,16 +7,25 @@ use tokio::signal::unix::{self, SignalKind};
 
 use super::{disposition, exit::Exit, terminal::Interrupt};
 
+/// The signals that ask a process to end.
+pub const ENDING: [Signal; 4] = [
+    Signal::SIGINT,
+    Signal::SIGTERM,
+    Signal::SIGQUIT,
+    Signal::SIGHUP,
+];
+
 pub struct Signals(Vec<(Signal, unix::Signal)>);
 
 impl Signals {
-    /// Catches the signals that ask a process to end.
+    /// Catches those of [`ENDING`].
     pub fn ending() -> io::Result<Self> {
         let mut signals = Self(Vec::new());
-        signals.add(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT])?;
-        // Under nohup it stays ignored, here and in the command.
-        if !disposition::is_ignored(Signal::SIGHUP) {
-            signals.add(&[Signal::SIGHUP])?;
+        for signal in ENDING {
+            // Under nohup it stays ignored, here and in the command.
+            if signal != Signal::SIGHUP || !disposition::is_ignored(signal) {
+                signals.add(&[signal])?;
+            }
         }
         Ok(signals)
     }

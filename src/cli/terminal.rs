@@ -26,12 +26,7 @@ impl Terminal {
         File::open("/dev/tty").ok().map(Self)
     }
 
-    pub fn try_clone(&self) -> Option<Self> {
-        self.0.try_clone().ok().map(Self)
-    }
-
-    /// Gives the terminal to the process group `to`, if `from` has it. It allocates nothing, so a
-    /// child can call it between fork and exec.
+    /// Gives the terminal to the process group `to`, if `from` has it.
     pub fn pass(&self, from: Pid, to: Pid) -> bool {
         // A process outside the foreground is stopped for this, unless it ignores SIGTTOU.
         tcgetpgrp(&self.0) == Ok(from)

@@ -1,5 +1,7 @@
 //! `latchd run`, with real processes and a real pseudo-terminal.
 
+mod trees;
+
 use std::{
     fs::File,
     io::Write,
@@ -252,16 +254,6 @@ async fn a_suspend_within_the_term_costs_nothing() {
 }
 
 #[tokio::test]
-async fn what_the_child_leaves_behind_is_ended_before_the_release() {
-    let node = Node::memory().await;
-    assert!(!is_alive(
-        &run(&mut node.cli(&["run", "k", "-c", "sleep 120 & echo $!"]))
-            .await
-            .ok()
-    ));
-}
-
-#[tokio::test]
 async fn a_node_that_fails_or_restarts_costs_neither_the_lock_nor_the_place() {
     let redis = Redis::start().await;
     let [mut a, b] = nodes(&redis.url()).await;
@@ -407,4 +399,31 @@ async fn on_a_terminal_it_shows_the_wait_and_passes_on_input_ctrl_z_and_ctrl_c()
             "status 127",
         )
         .await;
+}
+
+#[tokio::test]
+async fn on_a_terminal_the_command_can_have_a_group_or_a_session_of_its_own() {
+    let node = Node::memory().await;
+    let mut terminal = Terminal::open(&node);
+    let echo = r#"sh -c 'echo "ready $((1+1))"; read line; echo "got $line"; exec sleep 120'"#;
+    for wrapper in ["timeout 120", "setsid"] {
+        terminal
+            .enter(&format!("$L run k -- {wrapper} {echo}\n"), "ready 2")
+            .await;
+        terminal.enter("one\n", "got one").await;
+        // `run` needs a moment to notice the move, and a Ctrl-C before that is lost.
+        until(async || {
+            terminal.enter("\x03", "^C").await;
+            !node.is_locked("k").await
+        })
+        .await;
+        terminal.enter("echo back $((2+2))\n", "back 4").await;
+    }
+    // A shell with job control gives the terminal back to the group that it started in.
+    terminal
+        .enter("$L run k -- env PS1='inner$((1+1))' sh -i\n", "inner2")
+        .await;
+    terminal.enter("exit 5\n", "exit 5").await;
+    node.frees("k").await;
+    terminal.enter("echo status $?\n", "status 5").await;
 }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::{job::Job, supervise::supervise, watchdog::Watchdog};
+use super::{job::Job, schedule::Schedule, supervise::Supervisor, watchdog::Watchdog};
 use crate::{
     api::Code,
     cli::{
@@ -28,7 +28,7 @@ use crate::{
 )]
 #[command(
     after_help = "The command gets LATCHD_KEY, LATCHD_LEASE and LATCHD_FENCE. If renewals fail, it is ended before \
-the lock is. What it leaves running is ended too, unless that has a session of its own (setsid).
+the lock is. What it leaves running is ended after --grace, unless that is a daemon with a session of its own (setsid).
 
 Exit status: the command's, or 75 busy, 76 the lock was lost, 69 no node answered, 77 not allowed, 64 bad usage.
 
@@ -44,6 +44,9 @@ pub struct Run {
     /// How long the lock lasts without a renewal [default: 30s]
     #[arg(long, value_parser = duration, value_name = "DURATION")]
     ttl: Option<Duration>,
+    /// How long the processes that the command leaves behind get to finish, under the lock
+    #[arg(long, value_parser = duration, default_value = "10s", value_name = "DURATION")]
+    grace: Duration,
     /// Run this with the shell, in place of a COMMAND
     #[arg(
         short = 'c',
@@ -78,7 +81,7 @@ impl Run {
         self.announce(&mut command, guard.held());
 
         signals.add_job_control()?;
-        let job = match Job::start(&mut command, watchdog, &guard) {
+        let job = match Job::start(&mut command, watchdog, Schedule::of(&guard)) {
             Ok(job) => job,
             Err(error) => {
                 // Nothing ran, so `--min-hold` has nothing to keep from running again.
@@ -91,7 +94,13 @@ impl Run {
                 return Err(cannot_run(command.get_program(), &error));
             }
         };
-        let exit = supervise(job, &guard, &mut signals).await.map_err(|loss| {
+        let supervisor = Supervisor {
+            job,
+            guard: &guard,
+            signals: &mut signals,
+            grace: self.grace,
+        };
+        let exit = supervisor.run().await.map_err(|loss| {
             lost(
                 loss,
                 "the command was stopped, so check what it left undone",

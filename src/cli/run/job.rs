@@ -1,7 +1,8 @@
-//! The command, in a process group of its own.
+//! The command's processes, as `run` starts, signals, reaps and ends them.
 
 use std::{
-    io::{self, IsTerminal},
+    collections::BTreeSet,
+    io,
     os::unix::process::{CommandExt, ExitStatusExt},
     process::{Command, ExitStatus},
     time::Duration,
@@ -9,184 +10,226 @@ use std::{
 
 use nix::{
     libc,
-    sys::signal::{Signal, kill, killpg},
-    unistd::{Pid, getpgrp, getpid},
+    sys::signal::{Signal, killpg},
+    unistd::{Pid, getpid},
 };
 use tokio::time::sleep;
 
-use super::{schedule::Schedule, tree::Tree, watchdog::Watchdog};
+use super::{
+    foreground::Foreground,
+    proc,
+    schedule::Schedule,
+    tree::{Scope, Tree, signal_and_continue},
+    watchdog::Watchdog,
+};
 use crate::{
-    cli::{
-        disposition::while_default,
-        exit::Exit,
-        terminal::{Interrupt, Terminal},
-    },
-    client::{Guard, Moment},
+    cli::{exit::Exit, signals::ENDING, terminal::Interrupt},
+    client::Moment,
 };
 
+/// A process of another user, or one stuck in the kernel, can outlast SIGKILL.
+const LONGEST_DEATH: Duration = Duration::from_secs(1);
+
 pub struct Job {
-    pub watchdog: Watchdog,
-    /// The command's process id, and so that of its group.
-    group: Pid,
-    terminal: Option<Terminal>,
-    /// A SIGINT has been forwarded to it.
-    interrupted: bool,
+    /// The process that `run` started, until it has ended.
+    first: Option<Pid>,
+    tree: Tree,
+    scope: Scope,
+    watchdog: Watchdog,
+    foreground: Foreground,
+    /// The last signal that asked the job to end, and the process groups that have had it.
+    ending: Option<(Signal, BTreeSet<Pid>)>,
+}
+
+/// What has become of the first process.
+pub enum Change {
+    Stopped(Signal),
+    Ended(Exit),
 }
 
 impl Job {
-    pub fn start(command: &mut Command, mut watchdog: Watchdog, guard: &Guard) -> io::Result<Self> {
-        // Orphans then come here, to be reaped. In a container nobody else may, and they would seem to live.
+    /// The command joins the watchdog's process group. As the leader of a group it could not start
+    /// a session, so setsid(1) would fork and return at once.
+    pub fn start(
+        command: &mut Command,
+        mut watchdog: Watchdog,
+        schedule: Schedule,
+    ) -> io::Result<Self> {
         #[cfg(target_os = "linux")]
         nix::sys::prctl::set_child_subreaper(true).ok();
-        watchdog.set(Schedule::of(guard));
 
-        // In a pipeline a pager may need the terminal, so there the command gets it only on asking.
-        let terminal = Terminal::open();
-        let interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
-        let handed = terminal
-            .as_ref()
-            .filter(|_| interactive)
-            .and_then(Terminal::try_clone);
-        let (own_group, enlist) = (getpgrp(), watchdog.enlister()?);
-        let before_exec = move || {
-            handed
-                .iter()
-                .for_each(|terminal| _ = terminal.pass(own_group, getpid()));
-            enlist()
-        };
+        watchdog.set(schedule);
+        watchdog.revive()?;
+        let mut tree = tree_beside(&watchdog, proc::children(getpid()));
+        let enlist = watchdog.enlister(tree.strangers())?;
+        let foreground = Foreground::new(tree.group());
+        command.process_group(tree.group().as_raw());
         #[expect(
             unsafe_code,
             reason = "the watchdog must know of the command before its first instruction"
         )]
         // SAFETY: the closure makes only system calls that are safe after a fork, and allocates nothing.
-        let started = unsafe { command.process_group(0).pre_exec(before_exec) }.spawn();
-        match started {
-            Ok(child) => Ok(Self {
-                watchdog,
-                group: Pid::from_raw(child.id().cast_signed()),
-                terminal,
-                interrupted: false,
-            }),
-            Err(error) => {
-                terminal
-                    .iter()
-                    .filter(|_| interactive)
-                    .for_each(|terminal| terminal.take_if_abandoned());
-                Err(error)
-            }
+        let child = unsafe { command.pre_exec(move || enlist(getpid())) }.spawn()?;
+        let first = Pid::from_raw(child.id().cast_signed());
+        tree.note(first);
+        Ok(Self {
+            first: Some(first),
+            tree,
+            scope: Scope::WithoutDaemons,
+            watchdog,
+            foreground,
+            ending: None,
+        })
+    }
+
+    pub fn schedule(&self) -> Schedule {
+        self.watchdog.schedule()
+    }
+
+    pub fn set_schedule(&mut self, schedule: Schedule) {
+        self.watchdog.set(schedule);
+    }
+
+    pub fn follow_first(&mut self) {
+        if let Some(first) = self.first {
+            self.foreground.follow(first);
         }
     }
 
+    /// Sends `signal` to the process group of the first process.
     pub fn forward(&mut self, signal: Signal) {
-        self.interrupted |= signal == Signal::SIGINT;
-        killpg(self.group, signal).ok();
-        if matches!(
-            signal,
-            Signal::SIGTERM | Signal::SIGHUP | Signal::SIGINT | Signal::SIGQUIT
-        ) {
-            // A stopped process would never see it.
-            killpg(self.group, Signal::SIGCONT).ok();
+        let group = self.first.map(|_| self.foreground.group());
+        if ENDING.contains(&signal) {
+            self.expect_end(signal, group);
+            group.inspect(|group| signal_and_continue(*group, signal));
+        } else if let Some(group) = group {
+            killpg(group, signal).ok();
         }
     }
 
-    /// Takes in what has become of the command. Returns how to exit, once it has ended.
-    pub async fn follow(&mut self, guard: &Guard) -> Option<Exit> {
-        while let Some((child, status)) = next_change_in_a_child() {
-            match status
-                .stopped_signal()
-                .and_then(|signal| Signal::try_from(signal).ok())
-            {
-                Some(signal) if child == self.group => self.suspend(signal, guard).await,
-                Some(_) => {}
-                None if child == self.group => return Some(self.exit_for(status)),
-                None if guard.loss().is_none() => {
-                    self.watchdog.replace_if_it_was(child, self.group)
-                }
-                None => _ = self.watchdog.forget_if_it_was(child),
+    /// Passes the signal that asked for the end on to orphans in groups that have not had it. A
+    /// process that still has its parent is left to that parent, so that nobody gets it twice.
+    pub fn forward_to_orphans(&mut self) {
+        let Some((signal, signalled)) = &mut self.ending else {
+            return;
+        };
+        for group in self.tree.roots().into_iter().filter_map(proc::group_of) {
+            if signalled.insert(group) {
+                signal_and_continue(group, *signal);
             }
         }
-        None
     }
 
-    fn exit_for(&self, status: ExitStatus) -> Exit {
-        // If Ctrl-C went to the command alone, the script that started this process has yet to hear of it.
-        let interrupt = (status.signal() == Some(Signal::SIGINT as i32)).then(|| {
-            let had_terminal = self.pass_terminal(self.group, getpgrp());
-            if had_terminal && !self.interrupted {
+    /// Reaps the children that have ended, and replaces the watchdog if someone has killed it.
+    pub fn reap(&mut self) -> Option<Change> {
+        let change = self.reap_children();
+        if !self.watchdog.lives() && self.watchdog.revive().is_ok() {
+            self.brief_new_watchdog();
+        }
+        change
+    }
+
+    /// Stops `run` too. Returns whether to [`Self::resume`].
+    pub async fn stop_too(&mut self, cause: Signal) -> bool {
+        self.foreground.stop_too(cause).await
+    }
+
+    pub fn resume(&self) {
+        killpg(self.foreground.group(), Signal::SIGCONT).ok();
+    }
+
+    /// The processes that are left, of those that count.
+    pub fn remaining(&mut self) -> BTreeSet<Pid> {
+        self.tree.members(self.scope)
+    }
+
+    pub fn terminate(&mut self) {
+        self.tree.terminate(self.scope);
+    }
+
+    /// Returns the processes that survive it.
+    pub async fn kill(mut self) -> BTreeSet<Pid> {
+        self.tree.kill(self.scope);
+        self.remaining_at(Moment::now() + LONGEST_DEATH).await
+    }
+
+    /// Ends every descendant: with SIGTERM now, and with SIGKILL at `kill_at`.
+    pub async fn abort(mut self, kill_at: Moment) -> BTreeSet<Pid> {
+        self.scope = Scope::All;
+        if !kill_at.has_passed() {
+            self.watchdog.set(Schedule::only_kill(kill_at));
+            self.terminate();
+            self.remaining_at(kill_at).await;
+        }
+        self.kill().await
+    }
+
+    /// Waits until no process is left, or until `deadline`.
+    async fn remaining_at(&mut self, deadline: Moment) -> BTreeSet<Pid> {
+        loop {
+            self.reap_children();
+            let remaining = self.remaining();
+            if remaining.is_empty() || deadline.has_passed() {
+                return remaining;
+            }
+            sleep(Duration::from_millis(2)).await;
+        }
+    }
+
+    fn expect_end(&mut self, signal: Signal, signalled: Option<Pid>) {
+        self.scope = Scope::All;
+        self.ending = Some((signal, BTreeSet::from_iter(signalled)));
+    }
+
+    fn reap_children(&mut self) -> Option<Change> {
+        let mut change = None;
+        while let Some((child, status)) = next_change_in_a_child() {
+            if Some(child) != self.first {
+                self.watchdog.note_change(child, status);
+            } else if let Some(cause) = status.stopped_signal() {
+                change = Signal::try_from(cause).ok().map(Change::Stopped);
+            } else {
+                change = Some(Change::Ended(self.first_ended(status)));
+            }
+        }
+        self.tree.refresh();
+        change
+    }
+
+    fn first_ended(&mut self, status: ExitStatus) -> Exit {
+        self.first = None;
+        let had_terminal = self.foreground.take_back();
+        let Some(signal) = status.signal() else {
+            return Exit::silent(status.code().unwrap_or_default() as u8);
+        };
+        self.scope = Scope::All;
+        let mut exit = Exit::silent(128 + signal as u8);
+        if signal == Signal::SIGINT as i32 {
+            let forwarded = matches!(self.ending, Some((Signal::SIGINT, _)));
+            exit.interrupt = Some(if had_terminal && !forwarded {
+                // Ctrl-C went to the command's group alone.
+                self.expect_end(Signal::SIGINT, Some(self.foreground.group()));
                 Interrupt::ThisGroup
             } else {
                 Interrupt::ThisProcess
-            }
-        });
-        let status = status
-            .code()
-            .unwrap_or_else(|| 128 + status.signal().unwrap_or_default());
-        Exit {
-            interrupt,
-            ..Exit::silent(status as u8)
+            });
         }
+        exit
     }
 
-    /// Stops along with the command, so that the shell sees Ctrl-Z, and goes on with it after `fg`.
-    async fn suspend(&self, signal: Signal, guard: &Guard) {
-        let wants_terminal = matches!(signal, Signal::SIGTTIN | Signal::SIGTTOU);
-        if !(wants_terminal && self.pass_terminal(getpgrp(), self.group)) {
-            let had_terminal = self.pass_terminal(self.group, getpgrp());
-            if signal == Signal::SIGSTOP && !had_terminal {
-                return;
-            }
-            // The terminal would have stopped the whole pipeline that this process is part of.
-            let stopping = if had_terminal {
-                Pid::from_raw(0)
-            } else {
-                getpid()
-            };
-            while_default(Signal::SIGTSTP, || kill(stopping, Signal::SIGTSTP).ok());
-            let has_terminal =
-                (had_terminal || wants_terminal) && self.pass_terminal(getpgrp(), self.group);
-            if wants_terminal && !has_terminal {
-                // With no shell above, the stop has no effect, and the command would ask again at once.
-                sleep(Duration::from_millis(20)).await;
-            }
-        }
-        if guard.loss().is_none() {
-            killpg(self.group, Signal::SIGCONT).ok();
+    fn brief_new_watchdog(&mut self) {
+        self.tree = tree_beside(&self.watchdog, self.tree.strangers().clone());
+        self.first.inspect(|first| self.tree.note(*first));
+        if let Ok(enlist) = self.watchdog.enlister(self.tree.strangers()) {
+            let mut roots = self.first.into_iter().chain(self.tree.roots());
+            roots.try_for_each(enlist).ok();
         }
     }
+}
 
-    /// Ends whatever is left of the command: with SIGTERM now, and with SIGKILL at `kill_at`.
-    pub async fn end(mut self, kill_at: Moment) {
-        let mut tree = Tree::new(self.group, getpid(), self.watchdog.pid());
-        if self.lives(&mut tree) && !kill_at.has_passed() {
-            self.watchdog.set(Schedule::only_kill(kill_at));
-            tree.terminate();
-            while self.lives(&mut tree) && !kill_at.has_passed() {
-                sleep(Duration::from_millis(2)).await;
-            }
-        }
-        // A process of another user, or one stuck in the kernel, cannot be waited for without end.
-        let give_up = Moment::now() + Duration::from_secs(1);
-        while self.lives(&mut tree) && !give_up.has_passed() {
-            tree.kill();
-            sleep(Duration::from_millis(2)).await;
-        }
-        self.pass_terminal(self.group, getpgrp());
-    }
-
-    fn lives(&mut self, tree: &mut Tree) -> bool {
-        while let Some((child, status)) = next_change_in_a_child() {
-            if status.stopped_signal().is_none() {
-                self.watchdog.forget_if_it_was(child);
-            }
-        }
-        tree.lives()
-    }
-
-    fn pass_terminal(&self, from: Pid, to: Pid) -> bool {
-        self.terminal
-            .as_ref()
-            .is_some_and(|terminal| terminal.pass(from, to))
-    }
+fn tree_beside(watchdog: &Watchdog, strangers: impl IntoIterator<Item = Pid>) -> Tree {
+    let strangers = strangers.into_iter().chain([watchdog.pid()]).collect();
+    Tree::new(getpid(), watchdog.group(), strangers)
 }
 
 /// nix's `waitpid` reaps a child that a real-time signal has ended, and then loses its id.

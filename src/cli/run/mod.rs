@@ -1,7 +1,9 @@
 //! `latchd run`: a command that never outlives its lock.
 
 mod command;
+mod foreground;
 mod job;
+mod proc;
 mod schedule;
 mod supervise;
 mod tree;

@@ -11,8 +11,10 @@ const ORDER_BYTES: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// The command has this process group.
-    Watch(i32),
+    /// This child of `run` is not the command's. These orders come first.
+    Spare(i32),
+    /// This child of `run` is the command's.
+    Watch { run: i32, process: i32 },
     /// This replaces the schedule before it.
     Follow(Schedule),
 }
