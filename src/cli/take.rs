@@ -11,7 +11,6 @@ use super::{
     progress::Progress,
 };
 use crate::{
-    api::Code,
     client::{Client, Held, Options},
     lock::{Key, Mode, Owner},
 };
@@ -74,7 +73,7 @@ impl TakeOptions {
 
     /// Gives a busy lock the status that `-E` asks for.
     pub fn with_conflict_status(&self, mut exit: Exit) -> Exit {
-        if exit.code == Some(Code::Locked) {
+        if exit.status == exit::BUSY {
             exit.status = self.conflict_exit_code;
         }
         exit

@@ -12,7 +12,10 @@ use super::{
     releaser::Releaser,
     transport::{Patience, Transport},
 };
-use crate::api::Code;
+use crate::{
+    api::Code,
+    lock::{Key, Lease},
+};
 
 /// The term that the service gives by default.
 const DEFAULT_TTL: Duration = Duration::from_secs(30);
@@ -64,6 +67,17 @@ impl Guard {
         Ok(Self::start(transport, held, ttl, Some(releaser)))
     }
 
+    /// A guard for a lease that another process will release.
+    pub(super) async fn borrowed(
+        transport: &Arc<Transport>,
+        keys: &[Key],
+        lease: &Lease,
+        ttl: Duration,
+    ) -> Result<Self, Error> {
+        let held = calls::renew(transport, keys, lease, Some(ttl), Patience::default()).await?;
+        Ok(Self::start(transport, held, ttl, None))
+    }
+
     fn start(
         transport: &Arc<Transport>,
         held: Held,
@@ -89,6 +103,11 @@ impl Guard {
     /// The fence of the first key. `None` if the grant is degraded.
     pub fn fence(&self) -> Option<u64> {
         self.held.fences[0]
+    }
+
+    /// The term that each renewal asks for.
+    pub fn ttl(&self) -> Duration {
+        self.ttl
     }
 
     /// The lock is held at least until then, unless it is forced.

@@ -77,6 +77,16 @@ impl Client {
         Guard::new(&self.transport, held, ttl).await
     }
 
+    /// Renews a lease that another process holds, and reports its loss, but never releases it.
+    pub(crate) async fn guard_borrowed(
+        &self,
+        keys: &[Key],
+        lease: &Lease,
+        ttl: Duration,
+    ) -> Result<Guard, Error> {
+        Guard::borrowed(&self.transport, keys, lease, ttl).await
+    }
+
     /// Leaves `lease` at least `ttl` on `keys`, or by default its last one.
     pub async fn renew(
         &self,

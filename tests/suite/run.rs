@@ -1,5 +1,6 @@
 //! `latchd run`, with real processes and a real pseudo-terminal.
 
+mod nesting;
 mod trees;
 
 use std::{

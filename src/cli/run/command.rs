@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::{job::Job, schedule::Schedule, supervise::Supervisor, watchdog::Watchdog};
+use super::{hold::Hold, job::Job, supervise::Supervisor, watchdog::Watchdog};
 use crate::{
     api::Code,
     cli::{
@@ -16,9 +16,9 @@ use crate::{
         parse::duration,
         service::ServiceOptions,
         signals::Signals,
-        take::{TakeOptions, take},
+        take::TakeOptions,
     },
-    client::{Guard, Held, Loss, Options},
+    client::{Loss, Options},
     lock::Key,
 };
 
@@ -73,30 +73,28 @@ impl Run {
             ttl: self.ttl,
             ..self.take.options()
         };
-        let held = signals
-            .unless_signalled(take(&client, &self.take.keys, options))
+        let hold = signals
+            .unless_signalled(Hold::take(&client, &self.take.keys, options))
             .await
             .map_err(|exit| self.not_taken(exit))?;
-        let guard = client.guard(held, self.ttl).await?;
-        self.announce(&mut command, guard.held());
+        hold.check()
+            .map_err(|loss| lost(loss, "the command was not started"))?;
+        hold.pass_to(&mut command);
+        if self.service.json {
+            report_grant(&hold);
+        }
 
         signals.add_job_control()?;
-        let job = match Job::start(&mut command, watchdog, Schedule::of(&guard)) {
+        let job = match Job::start(&mut command, watchdog, hold.schedule()) {
             Ok(job) => job,
             Err(error) => {
-                // Nothing ran, so `--min-hold` has nothing to keep from running again.
-                let held = guard.held();
-                client
-                    .release(&held.keys, &held.term.lease, true)
-                    .await
-                    .ok();
-                guard.release().await.ok();
+                hold.release_unused(&client).await;
                 return Err(cannot_run(command.get_program(), &error));
             }
         };
         let supervisor = Supervisor {
             job,
-            guard: &guard,
+            hold: &hold,
             signals: &mut signals,
             grace: self.grace,
         };
@@ -106,7 +104,7 @@ impl Run {
                 "the command was stopped, so check what it left undone",
             )
         })?;
-        release(guard).await?;
+        release(hold).await?;
         Err(exit)
     }
 
@@ -146,26 +144,19 @@ impl Run {
         }
         exit
     }
-
-    /// Tells the command what it holds. Keys and fences go one to a line, as no key has a line end.
-    fn announce(&self, command: &mut Command, held: &Held) {
-        let keys: Vec<&str> = held.keys.iter().map(|key| &**key).collect();
-        let fences: Vec<_> = held.fences.iter().flatten().map(u64::to_string).collect();
-        command
-            .env("LATCHD_KEY", keys.join("\n"))
-            .env("LATCHD_FENCE", fences.join("\n"))
-            .env("LATCHD_LEASE", &*held.term.lease);
-        if self.service.json {
-            // Standard output is the command's. Standard error goes to logs, so the lease stays out.
-            let mut grant = output::grant(held);
-            grant.as_object_mut().map(|grant| grant.remove("lease"));
-            output::to_stderr(grant);
-        }
-    }
 }
 
-async fn release(guard: Guard) -> Result<(), Exit> {
-    match guard.release().await {
+/// Standard output is the command's. Standard error goes to logs, so the lease stays out.
+fn report_grant(hold: &Hold) {
+    let mut grant = output::grant(hold.held());
+    if let Some(fields) = grant.as_object_mut() {
+        fields.remove("lease");
+    }
+    output::to_stderr(grant);
+}
+
+async fn release(hold: Hold) -> Result<(), Exit> {
+    match hold.release().await {
         Ok(()) => {}
         Err(error) if error.code() == Some(Code::NotHeld) => {
             return Err(lost(

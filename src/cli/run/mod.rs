@@ -2,7 +2,9 @@
 
 mod command;
 mod foreground;
+mod hold;
 mod job;
+mod nesting;
 mod proc;
 mod schedule;
 mod supervise;

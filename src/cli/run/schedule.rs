@@ -32,6 +32,13 @@ impl Schedule {
         }
     }
 
+    pub fn earliest(self, other: Self) -> Self {
+        Self {
+            terminate_at: self.terminate_at.min(other.terminate_at),
+            kill_at: self.kill_at.min(other.kill_at),
+        }
+    }
+
     pub const fn only_kill(kill_at: Moment) -> Self {
         Self {
             terminate_at: Moment::NEVER,

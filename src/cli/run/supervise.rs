@@ -6,12 +6,13 @@ use nix::{sys::signal::Signal, unistd::Pid};
 use tokio::time::sleep;
 
 use super::{
+    hold::Hold,
     job::{Change, Job},
-    schedule::{KILL_DELAY, Schedule},
+    schedule::KILL_DELAY,
 };
 use crate::{
     cli::{exit::Exit, output, signals::Signals},
-    client::{Guard, Loss, Moment},
+    client::{Loss, Moment},
 };
 
 /// How often to look for what no signal reports: a new process group or session.
@@ -20,7 +21,7 @@ const WHILE_ENDING: Duration = Duration::from_millis(10);
 
 pub struct Supervisor<'a> {
     pub job: Job,
-    pub guard: &'a Guard,
+    pub hold: &'a Hold,
     pub signals: &'a mut Signals,
     /// How long the rest of the tree may outlast the first process.
     pub grace: Duration,
@@ -37,7 +38,7 @@ impl Supervisor<'_> {
                 let kill_at = self.job.schedule().kill_at.min(Moment::now() + KILL_DELAY);
                 self.job.abort(kill_at).await
             }
-            Err(Loss::Unrenewed) => self.job.abort(Schedule::of(self.guard).kill_at).await,
+            Err(Loss::Unrenewed) => self.job.abort(self.hold.schedule().kill_at).await,
         };
         if !survivors.is_empty() {
             output::warn(&format!(
@@ -84,15 +85,15 @@ impl Supervisor<'_> {
     /// Waits at most `timeout` for a renewal or a signal, and acts on it. Returns how to exit, if
     /// the first process has just ended.
     async fn step(&mut self, timeout: Duration) -> Result<Option<Exit>, Loss> {
-        self.check_lock()?;
-        self.job.set_schedule(Schedule::of(self.guard));
+        self.hold.check()?;
+        self.job.set_schedule(self.hold.schedule());
         let signal = tokio::select! {
             biased;
-            _ = self.guard.renewed(self.guard.deadline()) => None,
+            () = self.hold.changed() => None,
             signal = self.signals.next() => Some(signal),
             () = sleep(timeout) => None,
         };
-        self.check_lock()?;
+        self.hold.check()?;
         self.job.follow_first();
         match signal {
             Some(Signal::SIGCHLD) => return self.reap().await,
@@ -106,20 +107,16 @@ impl Supervisor<'_> {
         match self.job.reap() {
             Some(Change::Ended(exit)) => {
                 // It may be the watchdog that ended it.
-                self.check_lock()?;
+                self.hold.check()?;
                 return Ok(Some(exit));
             }
             Some(Change::Stopped(cause)) if self.job.stop_too(cause).await => {
-                self.check_lock()?;
+                self.hold.check()?;
                 self.job.resume();
             }
             _ => {}
         }
         Ok(None)
-    }
-
-    fn check_lock(&self) -> Result<(), Loss> {
-        self.guard.loss().map_or(Ok(()), Err)
     }
 }
 
