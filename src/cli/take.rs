@@ -24,7 +24,7 @@ pub struct TakeOptions {
     /// Fail at once if the lock is busy
     #[arg(short, long, visible_aliases = ["nb", "nonblocking"], conflicts_with = "wait")]
     nonblock: bool,
-    /// Fail if the lock is still busy after this long [default: wait for ever]
+    /// Fail if the lock is still busy, or the service still down, after this long [default: wait for ever]
     #[arg(short, long, visible_alias = "timeout", value_parser = duration, value_name = "DURATION")]
     wait: Option<Duration>,
     /// Share the lock with other shared holders
@@ -69,6 +69,11 @@ impl TakeOptions {
             fail_open: self.fail_open,
             ..Options::default()
         }
+    }
+
+    /// Whether a busy lock is a surprise: the caller was ready to wait for it, and counts it as a failure.
+    pub fn expects_lock(&self) -> bool {
+        self.wait.is_some_and(|wait| !wait.is_zero()) && self.conflict_exit_code != 0
     }
 
     /// Gives a busy lock the status that `-E` asks for.

@@ -19,7 +19,7 @@ use crate::{
 const SLICE: Duration = Duration::from_secs(1);
 /// The first slice only has to bring back a ticket, and who is in the way.
 const FIRST_SLICE: Duration = Duration::from_millis(200);
-/// How long a caller with a place in the queue sits out a restart of every node, or of the store.
+/// How long a wait with no end sits out a restart of every node, or of the store, once it is queued.
 const QUEUED_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What to ask for. The default is an exclusive lock of 30 s, waited for as long as it takes.
@@ -27,7 +27,7 @@ const QUEUED_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Options {
     /// The term.
     pub ttl: Option<Duration>,
-    /// How long to queue. `None` has no end.
+    /// How long to queue, or to keep trying a service that is down. `None` queues with no end.
     pub wait: Option<Duration>,
     /// Who or why, for others to read.
     pub owner: Option<Owner>,
@@ -96,8 +96,10 @@ async fn wait_in_slices(
 
         let mut patience = Patience::default();
         patience.each += slice;
-        if queued {
-            patience.overall = left.clamp(patience.overall, QUEUED_PATIENCE);
+        if wait.is_some() {
+            patience.overall = patience.overall.max(left);
+        } else if queued {
+            patience.overall = QUEUED_PATIENCE;
         }
         match calls::acquire(transport, keys, &params, patience).await {
             Err(Error::Refused(problem)) if problem.code == Code::Locked && slice < left => {

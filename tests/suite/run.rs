@@ -81,11 +81,15 @@ async fn each_failure_has_its_status_and_runs_nothing() {
         Node::memory(),
         Node::start(&["--store", "memory", "--token", "t"])
     );
-    node.take("k?mode=shared").await;
+    node.take("k?mode=shared&owner=reader").await;
     let nowhere = format!("127.0.0.1:{}", free_port());
     let cases = [
         (vec!["-n"], 75, ""),
-        (vec!["-w", "0.3"], 75, ""),
+        (vec!["-w", "0"], 75, ""),
+        (vec!["-w", "0.3"], 75, "held by reader"),
+        (vec!["-w", "0.3", "-E", "3"], 3, "held by reader"),
+        (vec!["-w", "0.3", "-E", "0"], 0, ""),
+        (vec!["-w", "0.3", "--url", &nowhere], 69, "latchd serve"),
         (vec!["-xn", "-E", "3"], 3, ""),
         (vec!["--min-hold", "1m"], 75, ""),
         (vec!["-n", "--json"], 75, r#""code":"locked""#),
@@ -301,6 +305,21 @@ async fn a_long_wait_keeps_its_place_through_a_proxy_with_an_idle_limit() {
     let late = node.take("k?wait=30s").await;
     assert!(early.ended().await.ok().trim().parse::<u64>().unwrap() < late.fence());
     assert_eq!(node.metric("grants_total").await, 3.0);
+}
+
+#[tokio::test]
+async fn a_wait_covers_a_service_that_is_down_at_the_start() {
+    let mut node = Node::memory().await;
+    node.process.kill();
+    let mut patient = Process::spawn(&mut node.cli(&["run", "k", "-w", "60", "--", "echo", "ran"]));
+    // These two start later, and each tries for as long as a `run` without `-w` does.
+    for _ in 0..2 {
+        run(&mut node.cli(&["run", "k", "--", "true"]))
+            .await
+            .fails(69, "no node answered");
+    }
+    node.restart().await;
+    assert_eq!(patient.ended().await.ok(), "ran\n");
 }
 
 #[tokio::test]

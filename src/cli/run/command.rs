@@ -139,7 +139,7 @@ impl Run {
         let exit = self.take.with_conflict_status(exit);
         // Under cron a busy lock is the usual case, and any output would be mailed.
         let has_reader = self.service.json || io::stderr().is_terminal();
-        if exit.code == Some(Code::Locked) && !has_reader {
+        if exit.code == Some(Code::Locked) && !has_reader && !self.take.expects_lock() {
             return Exit::silent(exit.status);
         }
         exit
