@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 
 use super::{
     exit::{self, Exit},
@@ -52,7 +52,7 @@ pub fn main() -> ExitCode {
     if name == run::watchdog::NAME {
         return run::watchdog::main();
     }
-    let outcome = match Command::try_parse() {
+    let outcome = match Command::from_arguments() {
         Ok(command) => command.run(),
         Err(error) => {
             // To clap, `--help` and `--version` are errors too.
@@ -65,6 +65,13 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
+    fn from_arguments() -> Result<Self, clap::Error> {
+        let matches = Self::command()
+            .mut_subcommands(|command| command.mut_args(without_empty_variable))
+            .try_get_matches()?;
+        Self::from_arg_matches(&matches)
+    }
+
     fn run(self) -> Result<(), Exit> {
         match self {
             Self::Serve(serve) => serve.run(),
@@ -78,6 +85,16 @@ impl Command {
             Self::Openapi => Ok(output::line(crate::http::document().trim_end())?),
             Self::Completions { shell } => print_completions(shell),
         }
+    }
+}
+
+/// An empty variable counts as unset, where clap would take it for a value.
+fn without_empty_variable(flag: Arg) -> Arg {
+    let value = flag.get_env().and_then(std::env::var_os);
+    if value.is_some_and(|value| value.is_empty()) {
+        flag.env(None)
+    } else {
+        flag
     }
 }
 

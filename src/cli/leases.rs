@@ -163,7 +163,9 @@ impl Release {
 
     /// The variable is read here, since clap would count it as a conflict with `--force`.
     fn lease(&self) -> Result<Lease, Exit> {
-        let inherited = std::env::var("LATCHD_LEASE").ok();
+        let inherited = std::env::var("LATCHD_LEASE")
+            .ok()
+            .filter(|text| !text.is_empty());
         match self.lease.as_ref().or(inherited.as_ref()) {
             Some(text) => parse::lease(text),
             None => Err(Exit::usage(

@@ -225,3 +225,24 @@ async fn a_full_queue_is_waited_out() {
     node.release(&holder).await.is(204);
     waiter.ended().await.ok();
 }
+
+#[tokio::test]
+async fn an_empty_variable_is_an_unset_one() {
+    let help = async |command| run(&mut latchd(&["help", command])).await.ok();
+    let help = help("serve").await + &help("renew").await;
+    let words = help.split(|c: char| !c.is_ascii_uppercase() && c != '_');
+    let names = words.filter(|word| word.starts_with("LATCHD_"));
+    let empty: Vec<_> = names.map(|name| (name, "")).collect();
+    assert!(empty.contains(&("LATCHD_CA", "")) && empty.contains(&("LATCHD_THREADS", "")));
+
+    let node = Node::launch(latchd(&["serve", "--store", "memory"]).envs(empty.clone())).await;
+    let cli = async |arguments: &[&str]| {
+        run(latchd(arguments)
+            .envs(empty.clone())
+            .args(["--url", &node.url]))
+        .await
+    };
+    cli(&["run", "k", "-c", "true"]).await.ok();
+    cli(&["release", "k"]).await.fails(64, "give the --lease");
+    cli(&["renew", "k"]).await.fails(64, "required");
+}
