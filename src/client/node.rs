@@ -1,15 +1,24 @@
 //! The nodes that a [`Config`] names, and the way to each.
 
-use std::error::Error as _;
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    error::Error as _,
+    fmt,
+    net::IpAddr,
+};
 
+use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::{Certificate, Method, RequestBuilder, Url, redirect::Policy};
+use url::Host;
 
 use super::config::Config;
 use crate::lock::Invalid;
 
 pub struct Node {
     /// With no slash at its end.
-    pub url: String,
+    url: String,
+    /// The proxy that the environment names for it, without its password.
+    proxy: Option<String>,
     token: Option<String>,
     http: reqwest::Client,
 }
@@ -19,14 +28,23 @@ impl Node {
     pub fn all(config: &Config) -> Result<Vec<Self>, Invalid> {
         let urls = parse_urls(&config.urls)?;
         let token = parse_token(config.token.as_deref().unwrap_or_default())?;
-        let http = connection_pool(&urls, config.ca_pem.as_deref())
-            .map_err(|error| Invalid(format!("cannot set up TLS: {}", cause(&error))))?;
-        let node = |url: &Url| Self {
-            url: url.as_str().trim_end_matches('/').into(),
-            token: token.clone(),
-            http: http.clone(),
+        let mut pools = HashMap::new();
+        let node = |url: &Url| {
+            let proxy = proxy_for(url);
+            let way = Way::new(url, proxy.as_deref());
+            let pool = match pools.entry(way) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(way.new_pool(config.ca_pem.as_deref())?),
+            };
+            Ok(Self {
+                http: pool.clone(),
+                url: url.as_str().trim_end_matches('/').into(),
+                proxy,
+                token: token.clone(),
+            })
         };
-        Ok(urls.iter().map(node).collect())
+        let nodes: reqwest::Result<_> = urls.iter().map(node).collect();
+        nodes.map_err(|error| Invalid(format!("cannot set up TLS: {}", cause(&error))))
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -38,22 +56,65 @@ impl Node {
     }
 }
 
-fn connection_pool(urls: &[Url], ca_pem: Option<&[u8]>) -> reqwest::Result<reqwest::Client> {
-    let mut builder = reqwest::Client::builder().redirect(Policy::none());
-    if let Some(pem) = ca_pem {
-        builder = builder.tls_certs_only(Certificate::from_pem_bundle(pem)?);
-    } else if urls.iter().all(|url| url.scheme() == "http") {
-        // Loading the system's certificates would take longer than taking the lock.
-        builder = builder.tls_certs_only([]);
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.proxy {
+            Some(proxy) => write!(f, "{} through the proxy {proxy}", self.url),
+            None => f.write_str(&self.url),
+        }
     }
-    if urls.iter().all(is_loopback) {
-        builder = builder.no_proxy();
+}
+
+/// How a node is reached. Nodes that are reached alike share a connection pool.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Way {
+    proxied: bool,
+    encrypted: bool,
+}
+
+impl Way {
+    fn new(url: &Url, proxy: Option<&str>) -> Self {
+        Self {
+            proxied: proxy.is_some(),
+            encrypted: url.scheme() == "https"
+                || proxy.is_some_and(|proxy| proxy.starts_with("https:")),
+        }
     }
-    builder.build()
+
+    fn new_pool(self, ca_pem: Option<&[u8]>) -> reqwest::Result<reqwest::Client> {
+        let mut builder = reqwest::Client::builder().redirect(Policy::none());
+        if let Some(pem) = ca_pem {
+            builder = builder.tls_certs_only(Certificate::from_pem_bundle(pem)?);
+        } else if !self.encrypted {
+            // Loading the system's certificates would take longer than taking the lock.
+            builder = builder.tls_certs_only([]);
+        }
+        if !self.proxied {
+            builder = builder.no_proxy();
+        }
+        builder.build()
+    }
+}
+
+/// Asks the matcher that reqwest itself goes by. A proxy's loopback is not ours, so that is exempt.
+fn proxy_for(url: &Url) -> Option<String> {
+    if is_loopback(url) {
+        return None;
+    }
+    let proxy = Matcher::from_system().intercept(&url.as_str().parse().ok()?)?;
+    Some(proxy.uri().to_string().trim_end_matches('/').into())
 }
 
 fn is_loopback(url: &Url) -> bool {
-    matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
+    let address = match url.host() {
+        Some(Host::Ipv4(address)) => IpAddr::V4(address),
+        Some(Host::Ipv6(address)) => address.to_canonical(),
+        Some(Host::Domain(name)) => {
+            return name.trim_end_matches('.').rsplit('.').next() == Some("localhost");
+        }
+        None => return false,
+    };
+    address.is_loopback() || address.is_unspecified()
 }
 
 fn parse_urls(list: &str) -> Result<Vec<Url>, Invalid> {

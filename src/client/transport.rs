@@ -127,7 +127,7 @@ impl Transport {
                     Err(failure) => {
                         repeated |= failure.maybe_carried_out;
                         code = failure.code.or(code);
-                        causes.push(format!("{}: {}", node.url, failure.cause));
+                        causes.push(format!("{node}: {}", failure.cause));
                     }
                 }
             }

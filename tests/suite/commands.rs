@@ -246,3 +246,24 @@ async fn an_empty_variable_is_an_unset_one() {
     cli(&["release", "k"]).await.fails(64, "give the --lease");
     cli(&["renew", "k"]).await.fails(64, "required");
 }
+
+#[tokio::test]
+async fn a_failing_proxy_is_named_and_loopback_goes_round_it() {
+    let node = Node::memory().await;
+    let closed = format!("127.0.0.1:{}", free_port());
+    let status = async |urls: &str| {
+        let mut command = latchd(&["status", "k", "--url", urls]);
+        command
+            .env_clear()
+            .env("http_proxy", format!("http://me:s3cret@{closed}"));
+        run(&mut command).await
+    };
+    let ended = status("latchd.invalid").await;
+    ended.fails(69, &format!("through the proxy http://{closed}"));
+    assert!(!ended.stderr.contains("s3cret"));
+    for host in ["localhost", "127.0.0.1", "[::ffff:127.0.0.1]"] {
+        status(&format!("latchd.invalid,{host}:{}", node.port))
+            .await
+            .ok();
+    }
+}
