@@ -89,6 +89,7 @@ impl From<Error> for Exit {
         match error {
             Error::Invalid(invalid) => Self::usage(invalid.0),
             Error::Refused(problem) => Self::from(*problem),
+            Error::Rewritten { .. } => Self::new(UNAVAILABLE, error.to_string()),
             Error::Unavailable { code: None, .. } => Self::new(
                 UNAVAILABLE,
                 format!("{error}; start one with `latchd serve`, or check --url or LATCHD_URL"),

@@ -1,6 +1,6 @@
-//! The API's routes, each as one call: where its keys and parameters go, and what its reply means.
+//! The API's routes, each as one call.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, slice, time::Duration};
 
 use reqwest::Method;
 use serde::Serialize;
@@ -9,13 +9,14 @@ use super::{
     error::Error,
     held::Held,
     node::Node,
+    placement::{self, go_in_path, lock_path},
     reply::Reply,
     transport::{Patience, Transport},
 };
 use crate::{
     api::{
-        self, AcquireParams, Code, Grant, ListParams, LockPage, LockState, ReleaseParams,
-        RenewParams, SetGrant, Span, WithKeys,
+        AcquireParams, Code, Grant, ListParams, LockPage, LockState, ReleaseParams, RenewParams,
+        SetGrant, Span,
     },
     lock::{Key, Lease},
 };
@@ -65,13 +66,15 @@ pub async fn force(transport: &Transport, key: &Key, fence: u64) -> Result<(), E
         fence: Some(fence),
         ..ReleaseParams::default()
     };
-    delete(transport, std::slice::from_ref(key), &params).await
+    delete(transport, slice::from_ref(key), &params).await
 }
 
 pub async fn inspect(transport: &Transport, key: &Key) -> Result<LockState, Error> {
     let path = lock_path(key);
     let request = |node: &Node| node.request(Method::GET, &path);
-    transport.send(Patience::default(), request).await?.json()
+    let state: LockState = transport.send(Patience::default(), request).await?.json()?;
+    check_keys(slice::from_ref(key), slice::from_ref(&state.key))?;
+    Ok(state)
 }
 
 pub async fn list(transport: &Transport, params: &ListParams) -> Result<LockPage, Error> {
@@ -88,7 +91,6 @@ async fn delete(transport: &Transport, keys: &[Key], params: &ReleaseParams) -> 
     }
 }
 
-/// Sends `params` to the route for one key, or to that for a set.
 async fn send(
     transport: &Transport,
     method: Method,
@@ -96,33 +98,12 @@ async fn send(
     params: &impl Serialize,
     patience: Patience,
 ) -> Result<Reply, Error> {
-    let [key] = keys else {
-        let keys = keys.to_vec();
-        let body = WithKeys { keys, params };
-        let request = |node: &Node| node.request(method.clone(), "/locks").json(&body);
-        return transport.send(patience, request).await;
-    };
-    let path = lock_path(key);
-    let request = |node: &Node| {
-        let request = node.request(method.clone(), &path);
-        // A body keeps the lease out of proxies' logs, but some drop the body of a DELETE.
-        if method == Method::DELETE {
-            request.query(params)
-        } else {
-            request.json(params)
-        }
-    };
+    let request = |node: &Node| placement::request(node, method.clone(), keys, params);
     transport.send(patience, request).await
 }
 
-fn lock_path(key: &Key) -> String {
-    let mut path = String::new();
-    api::push_lock_path(&mut path, key);
-    path
-}
-
 fn read_grant(asked: &[Key], reply: &Reply) -> Result<Held, Error> {
-    let (keys, fences, term) = if asked.len() == 1 {
+    let (keys, fences, term) = if go_in_path(asked) {
         let Grant { key, fence, term } = reply.json()?;
         (vec![key], vec![fence], term)
     } else {
@@ -131,11 +112,23 @@ fn read_grant(asked: &[Key], reply: &Reply) -> Result<Held, Error> {
         let fences = keys.iter().map(fence_of).collect();
         (keys, fences, term)
     };
+    check_keys(asked, &keys)?;
     let deadline = reply.sent + Duration::from_millis(term.waited_ms + term.ttl_ms);
     Ok(Held {
         keys,
         fences,
         term,
         deadline,
+    })
+}
+
+/// Fails unless the reply is about the keys that were sent, duplicates aside.
+fn check_keys(sent: &[Key], answered: &[Key]) -> Result<(), Error> {
+    if sent == answered || BTreeSet::from_iter(sent) == BTreeSet::from_iter(answered) {
+        return Ok(());
+    }
+    Err(Error::Rewritten {
+        sent: sent.to_vec(),
+        answered: answered.to_vec(),
     })
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     api::{Code, Problem},
-    lock::Invalid,
+    lock::{Invalid, Key},
 };
 
 /// Why a call failed.
@@ -22,6 +22,16 @@ pub enum Error {
         /// The name of a 429 or a 503, if some node sent one.
         code: Option<Code>,
     },
+    /// The reply is about other keys than the request was, so something on the way has changed them.
+    #[error(
+        "the service answered for {answered:?}, not {sent:?}; a proxy must pass URLs on as they are"
+    )]
+    Rewritten {
+        /// The keys of the request.
+        sent: Vec<Key>,
+        /// The keys of the reply.
+        answered: Vec<Key>,
+    },
 }
 
 impl Error {
@@ -30,7 +40,7 @@ impl Error {
         match self {
             Self::Refused(problem) => Some(problem.code),
             Self::Unavailable { code, .. } => *code,
-            Self::Invalid(_) => None,
+            Self::Invalid(_) | Self::Rewritten { .. } => None,
         }
     }
 }

@@ -50,9 +50,10 @@ impl Events {
     pub(super) async fn open(
         transport: &Arc<Transport>,
         params: EventParams,
+        patience: Patience,
     ) -> Result<Self, Error> {
         Ok(Self {
-            response: connect(transport, &params, Patience::default()).await?,
+            response: connect(transport, &params, patience).await?,
             transport: transport.clone(),
             params,
             unread: BytesMut::new(),

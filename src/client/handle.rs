@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use tokio::time::timeout;
+
 use super::{
     acquire::{Options, acquire},
     calls,
@@ -10,6 +12,7 @@ use super::{
     events::Events,
     guard::Guard,
     held::Held,
+    placement::survives_in_path,
     transport::{Patience, Transport},
 };
 use crate::{
@@ -114,7 +117,11 @@ impl Client {
 
     /// Who holds `key`, and how many wait for it.
     pub async fn inspect(&self, key: &Key) -> Result<LockState, Error> {
-        calls::inspect(&self.transport, key).await
+        match calls::inspect(&self.transport, key).await {
+            // That route has the key in its path. A stream has it in its query, and opens with the same state.
+            Err(error) if !survives_in_path(key) => self.first_state(key).await.ok_or(error),
+            outcome => outcome,
+        }
     }
 
     /// One page of the taken keys.
@@ -124,6 +131,22 @@ impl Client {
 
     /// Follows a key, a prefix or everything. No event after this returns is missed in silence.
     pub async fn watch(&self, params: EventParams) -> Result<Events, Error> {
-        Events::open(&self.transport, params).await
+        Events::open(&self.transport, params, Patience::default()).await
+    }
+
+    async fn first_state(&self, key: &Key) -> Option<LockState> {
+        let params = EventParams {
+            key: Some(key.clone()),
+            prefix: None,
+        };
+        let one_round = Patience {
+            overall: Duration::ZERO,
+            ..Patience::default()
+        };
+        let mut events = Events::open(&self.transport, params, one_round)
+            .await
+            .ok()?;
+        let first = timeout(one_round.each, events.next()).await.ok()?;
+        first.ok()?.state().filter(|state| state.key == *key)
     }
 }

@@ -30,6 +30,7 @@ mod guard;
 mod handle;
 mod held;
 mod node;
+mod placement;
 mod releaser;
 mod reply;
 mod transport;

@@ -1,12 +1,13 @@
 //! The other commands, and the Rust client beneath them.
 
-use std::time::Duration;
+use std::{net::TcpStream, process::Command, time::Duration};
 
 use latchd::{
     api::{Code, EventParams},
     client::{Client, Loss, Options},
 };
 use serde_json::Value;
+use tempfile::TempDir;
 
 use crate::support::{Node, Process, Proxy, Traffic, free_port, latchd, run, until};
 
@@ -265,5 +266,70 @@ async fn a_failing_proxy_is_named_and_loopback_goes_round_it() {
         status(&format!("latchd.invalid,{host}:{}", node.port))
             .await
             .ok();
+    }
+}
+
+/// nginx in front of `node`, with `rules` for the prefix `/x/`. Returns the URL of that prefix.
+async fn behind_nginx(node: &Node, rules: &str) -> (String, Process, TempDir) {
+    let (port, folder) = (free_port(), TempDir::new().unwrap());
+    let config = format!(
+        "daemon off; master_process off; pid pid; events {{}}
+         http {{
+             access_log off; client_body_temp_path .; proxy_temp_path .;
+             fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+             server {{ listen 127.0.0.1:{port}; location /x/ {{ {rules} proxy_pass {}/; }} }}
+         }}",
+        node.url
+    );
+    std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
+    let mut command = Command::new("nginx");
+    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]);
+    let nginx = Process::spawn(command.arg(folder.path()));
+    until(async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
+    (format!("http://127.0.0.1:{port}/x"), nginx, folder)
+}
+
+#[tokio::test]
+async fn every_key_gets_through_a_proxy_that_tidies_paths() {
+    let node = Node::memory().await;
+    let (url, _nginx, _folder) = behind_nginx(&node, "").await;
+    let cli = async |arguments: &[&str]| run(latchd(arguments).args(["--url", &url])).await.ok();
+    let keys = [
+        "s3://bucket/x",
+        "a/../b",
+        "a/./b",
+        "/a",
+        "a/",
+        "../../x",
+        "../healthz",
+        "a%2Fb",
+        "a;b",
+        "a\\b",
+        "a b+c?d#e&f",
+        "é",
+        "plain/key:1",
+    ];
+    for key in keys {
+        let lease = cli(&["acquire", key, "--ttl", "60"]).await;
+        assert_eq!(node.list("").await.concat(), [key]);
+        cli(&["renew", key, "--lease", &lease]).await;
+        let state: Value = serde_json::from_str(&cli(&["status", key, "--json"]).await).unwrap();
+        assert!(state["key"] == key && state["locked"] == true, "{state}");
+        cli(&["release", key, "--lease", &lease]).await;
+        cli(&["acquire", key, "--ttl", "60", "-n"]).await;
+        cli(&["release", key, "--force"]).await;
+        assert!(node.list("").await.concat().is_empty(), "{key}");
+    }
+}
+
+#[tokio::test]
+async fn a_key_that_comes_back_changed_is_refused_and_released() {
+    let node = Node::memory().await;
+    let (url, _nginx, _folder) =
+        behind_nginx(&node, "rewrite ^/x(/locks/.*) $1-changed break;").await;
+    for arguments in [&["run", "k", "-c", "echo ran"][..], &["status", "k"]] {
+        let ended = run(latchd(arguments).args(["--url", &url])).await;
+        ended.fails(69, r#"answered for ["k-changed"]"#);
+        assert!(ended.stdout.is_empty() && !node.is_locked("k-changed").await);
     }
 }
