@@ -99,11 +99,14 @@ impl Job {
     /// Sends `signal` to the process group of the first process.
     pub fn forward(&mut self, signal: Signal) {
         let group = self.first.map(|_| self.foreground.group());
-        if ENDING.contains(&signal) {
+        let asks_to_end = ENDING.contains(&signal);
+        if asks_to_end {
             self.expect_end(signal, group);
-            group.inspect(|group| signal_and_continue(*group, signal));
-        } else if let Some(group) = group {
-            killpg(group, signal).ok();
+        }
+        match group {
+            Some(group) if asks_to_end => signal_and_continue(group, signal),
+            Some(group) => _ = killpg(group, signal),
+            None => {}
         }
     }
 
@@ -176,6 +179,7 @@ impl Job {
         }
     }
 
+    /// From now on daemons count too. `signalled` is the group that has had `signal` already.
     fn expect_end(&mut self, signal: Signal, signalled: Option<Pid>) {
         self.scope = Scope::All;
         self.ending = Some((signal, BTreeSet::from_iter(signalled)));
@@ -219,7 +223,9 @@ impl Job {
 
     fn brief_new_watchdog(&mut self) {
         self.tree = tree_beside(&self.watchdog, self.tree.strangers().clone());
-        self.first.inspect(|first| self.tree.note(*first));
+        if let Some(first) = self.first {
+            self.tree.note(first);
+        }
         if let Ok(enlist) = self.watchdog.enlister(self.tree.strangers()) {
             let mut roots = self.first.into_iter().chain(self.tree.roots());
             roots.try_for_each(enlist).ok();
