@@ -283,6 +283,7 @@ async fn behind_nginx(node: &Node, rules: &str) -> (String, Process, TempDir) {
     );
     std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
     let mut command = Command::new("nginx");
+    command.env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin");
     command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]);
     let nginx = Process::spawn(command.arg(folder.path()));
     until(async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
