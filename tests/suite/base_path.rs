@@ -1,15 +1,13 @@
 //! `--base-path`, directly and behind a real nginx.
 
-use std::{env, fs, process::Command};
+use std::fs;
 
 use reqwest::Method;
 use serde_json::json;
-use tempfile::TempDir;
-use tokio::net::TcpStream;
 
 use crate::{
     spec::in_browser,
-    support::{Node, Process, Reply, free_port, latchd, project, run, until},
+    support::{Nginx, Node, Reply, latchd, project, run},
 };
 
 async fn under(base_path: &str) -> Node {
@@ -17,46 +15,15 @@ async fn under(base_path: &str) -> Node {
     Node::launch(&mut latchd(&serve)).await
 }
 
-/// nginx, with the configuration that the docs give.
-struct Nginx {
-    origin: String,
-    _process: Process,
-    _folder: TempDir,
-}
-
-impl Nginx {
-    /// From then on, requests to `node` go through it.
-    async fn before(node: &mut Node) -> Self {
-        let docs = fs::read_to_string(project("docs/deployment.md")).unwrap();
-        let (_, rest) = docs.split_once("```nginx").unwrap();
-        let (example, _) = rest.split_once("```").unwrap();
-        let port = free_port();
-        let example = example
-            .replace(":7340", &format!(":{}", node.port))
-            .replace(":8080", &format!(":{port}"));
-        let temporary_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|module| format!("{module}_temp_path {module};"))
-            .concat();
-        let configuration = format!(
-            "daemon off; master_process off; pid pid; events {{}}
-            http {{ access_log off; {temporary_paths} {example} }}"
-        );
-        let folder = TempDir::new().unwrap();
-        fs::write(folder.path().join("nginx.conf"), configuration).unwrap();
-
-        let mut nginx = Command::new("nginx");
-        nginx.env("PATH", env::var("PATH").unwrap() + ":/usr/sbin");
-        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]);
-        let process = Process::spawn(nginx.arg(folder.path()));
-        until(async || TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
-        let origin = format!("http://127.0.0.1:{port}");
-        node.url = format!("{origin}/latchd");
-        Self {
-            origin,
-            _process: process,
-            _folder: folder,
-        }
-    }
+/// nginx, with the configuration that the docs give. From then on, requests to `node` go through it.
+async fn nginx_before(node: &mut Node) -> Nginx {
+    let docs = fs::read_to_string(project("docs/deployment.md")).unwrap();
+    let (_, rest) = docs.split_once("```nginx").unwrap();
+    let (example, _) = rest.split_once("```").unwrap();
+    let example = example.replace(":7340", &format!(":{}", node.port));
+    let nginx = Nginx::start(|port| example.replace(":8080", &format!(":{port}"))).await;
+    node.url = format!("{}/latchd", nginx.origin);
+    nginx
 }
 
 #[tokio::test]
@@ -88,7 +55,7 @@ async fn nothing_is_served_outside_the_base_path() {
 #[tokio::test]
 async fn the_api_works_behind_nginx() {
     let mut node = under("/latchd").await;
-    let nginx = Nginx::before(&mut node).await;
+    let nginx = nginx_before(&mut node).await;
     let mut events = node.events("").await;
     let one = node.take("s3://bucket/x").await;
     assert_eq!(events.expect("acquired").await["key"], "s3://bucket/x");
@@ -114,7 +81,7 @@ async fn the_api_works_behind_nginx() {
 #[tokio::test]
 async fn swagger_ui_and_the_dashboard_work_behind_nginx() {
     let mut node = under("/latchd").await;
-    let _nginx = Nginx::before(&mut node).await;
+    let _nginx = nginx_before(&mut node).await;
     in_browser("swagger", &node).await;
     in_browser("glance", &node).await;
     assert!(node.is_locked("orders/from/swagger").await);

@@ -1,15 +1,14 @@
 //! The other commands, and the Rust client beneath them.
 
-use std::{net::TcpStream, process::Command, time::Duration};
+use std::time::Duration;
 
 use latchd::{
     api::{Code, EventParams},
     client::{Client, Loss, Options},
 };
 use serde_json::Value;
-use tempfile::TempDir;
 
-use crate::support::{Node, Process, Proxy, Traffic, free_port, latchd, run, until};
+use crate::support::{Nginx, Node, Process, Proxy, Traffic, free_port, latchd, run, until};
 
 #[tokio::test]
 async fn a_job_locks_in_one_step_and_frees_in_another() {
@@ -270,30 +269,17 @@ async fn a_failing_proxy_is_named_and_loopback_goes_round_it() {
 }
 
 /// nginx in front of `node`, with `rules` for the prefix `/x/`. Returns the URL of that prefix.
-async fn behind_nginx(node: &Node, rules: &str) -> (String, Process, TempDir) {
-    let (port, folder) = (free_port(), TempDir::new().unwrap());
-    let config = format!(
-        "daemon off; master_process off; pid pid; events {{}}
-         http {{
-             access_log off; client_body_temp_path .; proxy_temp_path .;
-             fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-             server {{ listen 127.0.0.1:{port}; location /x/ {{ {rules} proxy_pass {}/; }} }}
-         }}",
-        node.url
-    );
-    std::fs::write(folder.path().join("nginx.conf"), config).unwrap();
-    let mut command = Command::new("nginx");
-    command.env("PATH", std::env::var("PATH").unwrap() + ":/usr/sbin");
-    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]);
-    let nginx = Process::spawn(command.arg(folder.path()));
-    until(async || TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
-    (format!("http://127.0.0.1:{port}/x"), nginx, folder)
+async fn behind_nginx(node: &Node, rules: &str) -> (String, Nginx) {
+    let location = format!("location /x/ {{ {rules} proxy_pass {}/; }}", node.url);
+    let nginx =
+        Nginx::start(|port| format!("server {{ listen 127.0.0.1:{port}; {location} }}")).await;
+    (format!("{}/x", nginx.origin), nginx)
 }
 
 #[tokio::test]
 async fn every_key_gets_through_a_proxy_that_tidies_paths() {
     let node = Node::memory().await;
-    let (url, _nginx, _folder) = behind_nginx(&node, "").await;
+    let (url, _nginx) = behind_nginx(&node, "").await;
     let cli = async |arguments: &[&str]| run(latchd(arguments).args(["--url", &url])).await.ok();
     let keys = [
         "s3://bucket/x",
@@ -326,8 +312,7 @@ async fn every_key_gets_through_a_proxy_that_tidies_paths() {
 #[tokio::test]
 async fn a_key_that_comes_back_changed_is_refused_and_released() {
     let node = Node::memory().await;
-    let (url, _nginx, _folder) =
-        behind_nginx(&node, "rewrite ^/x(/locks/.*) $1-changed break;").await;
+    let (url, _nginx) = behind_nginx(&node, "rewrite ^/x(/locks/.*) $1-changed break;").await;
     for arguments in [&["run", "k", "-c", "echo ran"][..], &["status", "k"]] {
         let ended = run(latchd(arguments).args(["--url", &url])).await;
         ended.fails(69, r#"answered for ["k-changed"]"#);

@@ -1,6 +1,7 @@
 //! Real processes for the tests: latchd, Redis in its three shapes, and a proxy that misbehaves.
 
 mod clock;
+mod nginx;
 mod node;
 mod process;
 mod proxy;
@@ -14,6 +15,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::{
     clock::FakeClock,
+    nginx::Nginx,
     node::{Node, Reply, binary, latchd},
     process::{Process, free_port, is_alive, run},
     proxy::{Proxy, Traffic},
