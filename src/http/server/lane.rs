@@ -1,4 +1,5 @@
-//! Serves one connection, by the rules of its lane: roomy or crowded.
+//! Serves one connection, by the rules of its lane. The crowded lane has the last tenth of the
+//! connections, which are kept short, and the roomy lane has the rest.
 
 use std::{future::pending, sync::Arc, time::Duration};
 

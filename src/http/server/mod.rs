@@ -5,6 +5,7 @@
 mod accept;
 mod activity;
 mod bare_errors;
+mod bodies;
 mod exchange;
 mod lane;
 mod room;
