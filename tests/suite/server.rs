@@ -118,9 +118,16 @@ async fn a_stream_that_is_not_read_lags_and_holds_nobody_up() {
         .await
         .is(204);
     }
-    while events.next().await.unwrap().0 != "lagged" {}
-    node.take("after").await;
-    assert_eq!(events.expect("acquired").await["key"], "after");
+    // The kernel can make room at any time, so more of the flood, and another lag, can follow a lag.
+    loop {
+        let (name, data) = events.next().await.unwrap();
+        if name == "lagged" {
+            node.take("after?mode=shared").await;
+        } else if data["key"] == "after" {
+            assert_eq!(name, "acquired");
+            break;
+        }
+    }
 }
 
 #[tokio::test]
