@@ -1,18 +1,20 @@
 //! Server-sent events.
+//!
+//! axum's `Sse` is not used: it cannot take bytes that are already encoded, so every stream would
+//! encode every event again, which makes delivery about a tenth slower.
 
 use std::{convert::Infallible, slice, sync::Arc, time::Duration};
 
 use axum::{
+    body::{Body, Bytes},
     extract::State,
     http::{HeaderName, header},
-    response::{
-        IntoResponse, Response, Sse,
-        sse::{Event, KeepAlive},
-    },
+    response::{IntoResponse, Response},
 };
 use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
+use tokio::time::{Instant, interval_at};
 
 use super::errors::CommonErrors;
 use crate::{
@@ -58,12 +60,15 @@ pub async fn watch_events(
             "this node has as many event streams as `--max-streams` allows; try again later";
         return Err(Failure::new(Code::LimitReached, detail));
     }
-    let events = updates(app.service.watch(topic).await)
-        .take_until(token.revoked())
-        .map(|update| Ok::<_, Infallible>(event(&update)));
-    let keep_alive = KeepAlive::new().interval(KEEP_ALIVE).text("keep-alive");
-    let headers = [(header::CACHE_CONTROL, "no-store"), (NGINX_BUFFERING, "no")];
-    Ok((headers, Sse::new(events).keep_alive(keep_alive)).into_response())
+    let watch = app.service.watch(topic).await;
+    let chunks = chunks(watch).take_until(token.revoked());
+    let body = Body::from_stream(chunks.map(Ok::<_, Infallible>));
+    let headers = [
+        (header::CONTENT_TYPE, "text/event-stream"),
+        (header::CACHE_CONTROL, "no-store"),
+        (NGINX_BUFFERING, "no"),
+    ];
+    Ok((headers, body).into_response())
 }
 
 fn topic(params: EventParams, token: &Token) -> Result<Topic, Failure> {
@@ -79,35 +84,48 @@ fn topic(params: EventParams, token: &Token) -> Result<Topic, Failure> {
     }
 }
 
-fn updates(watch: Watch) -> impl Stream<Item = Update> {
-    let batches = stream::unfold(watch, async |mut watch| Some((watch.next().await?, watch)));
-    batches.flat_map(stream::iter)
+/// Each chunk is a comment, or all the events that are ready.
+fn chunks(watch: Watch) -> impl Stream<Item = Bytes> {
+    let keep_alive = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
+    stream::unfold((watch, keep_alive), async |(mut watch, mut keep_alive)| {
+        let chunk = tokio::select! {
+            biased;
+            _ = keep_alive.tick() => Bytes::from_static(b": keep-alive\n\n"),
+            updates = watch.next() => encode_all(&updates?),
+        };
+        Some((chunk, (watch, keep_alive)))
+    })
 }
 
-fn event(update: &Update) -> Event {
-    let named = |name| Event::default().event(name);
+fn encode_all(updates: &[Update]) -> Bytes {
+    if let [update] = updates {
+        return encode(update);
+    }
+    let events: Vec<Bytes> = updates.iter().map(encode).collect();
+    events.concat().into()
+}
+
+fn encode(update: &Update) -> Bytes {
     match update {
-        Update::Lock(lock) => named(lock.event.kind.name()).data(lock_json(lock)),
-        Update::State(state) => named("state").data(to_json(&view::state(state))),
-        Update::Lagged => named("lagged").data("{}"),
-        Update::StoreDown(cause) => named("store_down").data(to_json(&json!({ "detail": cause }))),
-        Update::StoreUp => named("store_up").data("{}"),
+        Update::Lock(lock) => lock.rendered.get_or_init(|| lock_event(lock)).clone(),
+        Update::State(state) => event("state", &view::state(state)),
+        Update::Lagged => event("lagged", &json!({})),
+        Update::StoreDown(cause) => event("store_down", &json!({ "detail": cause })),
+        Update::StoreUp => event("store_up", &json!({})),
     }
 }
 
-/// Encoded once, however many streams it goes to.
-fn lock_json(lock: &LockEvent) -> &str {
-    let json = lock.rendered.get_or_init(|| {
-        let data = api::LockEvent {
-            key: lock.key.clone(),
-            fence: lock.event.fence.get(),
-            owner: lock.event.owner.clone(),
-        };
-        to_json(&data).into()
-    });
-    str::from_utf8(json).expect("JSON is UTF-8")
+fn lock_event(lock: &LockEvent) -> Bytes {
+    let data = api::LockEvent {
+        key: lock.key.clone(),
+        fence: lock.event.fence.get(),
+        owner: lock.event.owner.clone(),
+    };
+    event(lock.event.kind.name(), &data)
 }
 
-fn to_json(data: &impl Serialize) -> String {
-    serde_json::to_string(data).expect("events always encode")
+/// JSON escapes line ends, so no owner can forge an event.
+fn event(name: &str, data: &impl Serialize) -> Bytes {
+    let json = serde_json::to_string(data).expect("events always encode");
+    format!("event: {name}\ndata: {json}\n\n").into()
 }
