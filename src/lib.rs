@@ -10,3 +10,4 @@ pub mod http;
 pub mod lock;
 pub mod service;
 pub mod store;
+pub mod timing;

@@ -1,20 +1,21 @@
 //! Any bytes are either refused, or a record that the rules can work on and write again.
 #![no_main]
 
-use latchd::lock::{Claim, Draft, Memory, Mode, Record, Ttl, Verdict};
+use latchd::lock::{Claim, Draft, Memory, Mode, NodeId, Place, Record, Stamp, StoreTime, Ttl, Verdict};
 
-const NOW: u64 = 1_800_000_000_000_000;
+const STAMP: Stamp = Stamp(1_800_000_000_000_000);
+const NOW: StoreTime = StoreTime::from_micros(STAMP.0);
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(record) = Record::decode(bytes, NOW, NOW) else {
+    let Ok(record) = Record::decode(bytes, STAMP, NOW) else {
         return;
     };
     assert_eq!(
-        Record::decode(&record.encode(), NOW, NOW).as_ref(),
+        Record::decode(&record.encode(), STAMP, NOW).as_ref(),
         Ok(&record)
     );
 
-    let mut draft = Draft::new(record.clone(), 1, NOW);
+    let mut draft = Draft::new("k".parse().unwrap(), record.clone(), NodeId(1), NOW);
     draft.drop_stale();
     for holder in record.holders {
         // Replies print these moments, which only works for years of four digits.
@@ -23,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 .frees_at()
                 .max(holder.acquired_at)
                 .max(holder.renewed_at)
-                < 100 * NOW
+                .as_micros() < 100 * STAMP.0
         );
         draft.renew(&holder.lease, None);
         draft.release(&holder.lease, holder.ended);
@@ -36,11 +37,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         mode: Mode::Shared,
         limit: None,
         ttl: Ttl::DEFAULT,
-        min_hold: 0,
+        min_hold: Default::default(),
     };
-    if draft.judge(&claim, draft.next_arrival(), 1000) == Verdict::Free {
+    let place = Place { ticket: draft.next_ticket(None), waiter: 0 };
+if draft.judge(&claim, place, None, 1000) == Verdict::Free {
         draft.grant(&claim);
     }
     draft.delegate(None);
-    assert!(draft.record.is_empty() || Record::decode(&draft.record.encode(), NOW, NOW).is_ok());
+    assert!(draft.record().is_empty() || Record::decode(&draft.record().encode(), STAMP, NOW).is_ok());
 });

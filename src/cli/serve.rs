@@ -21,6 +21,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 use super::Exit;
 use crate::{
     http::{self, Access, App, BasePath, Tokens},
+    lock::NodeId,
     service::{self, Service},
     store::{Location, RedisOptions},
 };
@@ -196,7 +197,7 @@ impl Serve {
             ))
         })?;
         let partitions = location.open(&self.redis).await.map_err(Exit::failure)?;
-        let service = Service::start(partitions, rand::random(), self.service_limits);
+        let service = Service::start(partitions, NodeId(rand::random()), self.service_limits);
         // An embedded store is ready in a moment, and the first request should find it so.
         while !matches!(location, Location::Redis(_))
             && matches!(

@@ -8,8 +8,8 @@ use axum::{
 use super::view;
 use crate::{
     api::{Code, Problem},
-    lock::{Invalid, Key},
-    service::{Limit, Refusal, Ticket},
+    lock::{Invalid, Key, Ticket},
+    service::{Limit, Refusal},
 };
 
 /// The longest pause to suggest: a holder may well release before its term ends.
@@ -34,7 +34,7 @@ impl Failure {
     }
 
     fn with_ticket(mut self, ticket: Option<Ticket>) -> Self {
-        self.0.ticket = ticket.map(|ticket| ticket.to_string());
+        self.0.ticket = ticket.map(|ticket| ticket.0.to_string());
         self
     }
 }

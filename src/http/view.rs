@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::{
     api::{self, Timestamp},
-    lock::{Claim, Key, MILLISECOND, Micros},
+    lock::{Claim, Key, StoreTime},
     service::{Grant, KeyState},
 };
 
@@ -38,13 +38,13 @@ pub fn term(grant: &Grant) -> api::Term {
         .holders
         .iter()
         .map(|(_, holder)| holder.expires_at)
-        .fold(holder.expires_at, Micros::min);
+        .fold(holder.expires_at, StoreTime::min);
     api::Term {
         lease: holder.lease.clone(),
         mode: holder.mode,
         owner: holder.owner.clone(),
-        ttl_ms: grant.left / MILLISECOND,
-        waited_ms: grant.waited / MILLISECOND,
+        ttl_ms: millis(grant.left),
+        waited_ms: millis(grant.waited),
         expires_at: timestamp(ends),
         degraded: false,
     }
@@ -52,14 +52,14 @@ pub fn term(grant: &Grant) -> api::Term {
 
 /// The term of a grant that `fail_open` makes up, without the store.
 pub fn degraded_term(claim: Claim) -> api::Term {
-    let ttl = claim.ttl.micros();
+    let ttl = claim.ttl.duration();
     api::Term {
         lease: claim.lease,
         mode: claim.mode,
         owner: claim.owner,
-        ttl_ms: ttl / MILLISECOND,
+        ttl_ms: millis(ttl),
         waited_ms: 0,
-        expires_at: Timestamp(SystemTime::now() + Duration::from_micros(ttl)),
+        expires_at: Timestamp(SystemTime::now() + ttl),
         degraded: true,
     }
 }
@@ -93,7 +93,7 @@ pub fn holders(state: &KeyState) -> Vec<api::Holder> {
         owner: holder.owner.clone(),
         mode: holder.mode,
         fence: holder.fence.get(),
-        ttl_ms: holder.next_change().saturating_sub(state.now) / MILLISECOND,
+        ttl_ms: millis(holder.next_change().since(state.now)),
         acquired_at: timestamp(holder.acquired_at),
         renewed_at: timestamp(holder.renewed_at),
         expires_at: timestamp(holder.next_change()),
@@ -101,6 +101,10 @@ pub fn holders(state: &KeyState) -> Vec<api::Holder> {
     state.holders.iter().map(view).collect()
 }
 
-fn timestamp(time: Micros) -> Timestamp {
-    Timestamp(UNIX_EPOCH + Duration::from_micros(time))
+fn timestamp(time: StoreTime) -> Timestamp {
+    Timestamp(UNIX_EPOCH + time.since(StoreTime::ZERO))
+}
+
+fn millis(span: Duration) -> u64 {
+    span.as_millis() as u64
 }

@@ -1,93 +1,37 @@
-//! Granting, renewing and ending leases.
+//! The rules for one key: granting, renewing and ending leases.
 
-use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
 use super::{
-    Claim, DELEGATE_LIFE, Fence, Holder, Lease, Micros, Mode, NodeId, Owner, Record, SECOND, Stamp,
-    Ttl, merge::GRAVE_LIFE,
+    event::{Event, EventKind},
+    holder::{Claim, Holder},
+    memory::{self, Grave, Memory},
+    names::{Key, Lease, NodeId},
+    queue::{Delegate, Line, Place, Ticket, Waiting},
+    record::Record,
+    time::{Fence, Stamp, StoreTime, Ttl},
+    verdict::Verdict,
 };
+use crate::timing::{CLOCK_LAG, DELEGATE_LIFE, GRAVE_LIFE, LONGEST_TENTATIVE_HOLD};
 
-/// How far a node's idea of the store's clock can trail it: more than the longest round trip.
-const CLOCK_LAG: Micros = 2 * SECOND;
-
-/// A tentative hold outlasts the parts of its set that were confirmed, so that a repeat can finish
-/// the set. But nobody may come to repeat it, so it outlasts no more than a failover.
-const LONGEST_RESERVATION: Micros = 30 * SECOND;
-
-/// One node's working copy of a record, at one moment.
+/// One node's working copy of a key's record, at one moment.
 #[derive(Debug, Clone)]
 pub struct Draft {
-    /// The record so far.
-    pub record: Record,
-    /// Whether it needs writing.
-    pub changed: bool,
-    /// How many fences the commit must reserve.
-    pub grants: u32,
-    /// The earliest end among the terms that were relied on. The commit must run before it.
-    pub not_after: Micros,
-    /// What watchers should hear.
-    pub events: SmallVec<[Event; 1]>,
-    /// The holders that left before their time.
-    pub removals: SmallVec<[Removal; 1]>,
-    pub(super) node: NodeId,
+    key: Key,
+    record: Record,
+    node: NodeId,
     /// A time that the store's clock has reached.
-    pub(super) now: Micros,
+    now: StoreTime,
+    changed: bool,
+    grants: u32,
+    valid_until: StoreTime,
+    events: SmallVec<[Event; 1]>,
+    removals: SmallVec<[Removal; 1]>,
 }
 
-/// What the rules make of a claim.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
-    /// It can be granted.
-    Free,
-    /// Its lease already holds the key.
-    Repeat,
-    /// Its lease holds the key tentatively, for a set that was never acknowledged.
-    Tentative,
-    /// Its lease holds the key in the other mode.
-    Mismatch,
-    /// A holder or an earlier waiter is in the way.
-    Taken,
-    /// Only the server's limit on holders is in the way.
-    Crowded,
-}
-
-/// How a key changed hands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs)]
-pub enum EventKind {
-    Acquired,
-    Released,
-    Expired,
-    Forced,
-}
-
-impl EventKind {
-    /// The name that event streams use.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Acquired => "acquired",
-            Self::Released => "released",
-            Self::Expired => "expired",
-            Self::Forced => "forced",
-        }
-    }
-}
-
-/// The start or the end of a lease.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Event {
-    /// What happened.
-    pub kind: EventKind,
-    /// To which grant.
-    pub fence: Fence,
-    /// Whose it was.
-    pub owner: Option<Owner>,
-    /// How long it had been held.
-    pub age: Micros,
-}
-
-/// A holder that an older copy of the record would still show as holding.
+/// A holder that left before its time, so an older copy of the record would still show it.
 #[derive(Debug, Clone, Copy)]
 pub struct Removal {
     /// Its fence.
@@ -95,23 +39,70 @@ pub struct Removal {
     /// Its last committed version.
     pub version: Option<Stamp>,
     /// When every older copy has run out.
-    pub until: Micros,
+    pub until: StoreTime,
+    /// How long it had been held.
+    pub age: Duration,
 }
 
 impl Draft {
-    /// Opens `record` for `node`, when the store's clock shows at least `now`.
-    pub fn new(record: Record, node: NodeId, now: Micros) -> Self {
-        let (events, removals) = Default::default();
+    /// Opens the `record` of `key` for `node`, when the store's clock shows at least `now`.
+    pub fn new(key: Key, record: Record, node: NodeId, now: StoreTime) -> Self {
         Self {
+            key,
             record,
-            changed: false,
-            grants: 0,
-            not_after: Micros::MAX,
-            events,
-            removals,
             node,
             now,
+            changed: false,
+            grants: 0,
+            valid_until: StoreTime::NEVER,
+            events: SmallVec::new(),
+            removals: SmallVec::new(),
         }
+    }
+
+    /// Whose record it is.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// The record so far.
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// The record, when the draft was only for looking.
+    pub fn into_record(self) -> Record {
+        self.record
+    }
+
+    /// Whether it needs writing.
+    pub fn is_changed(&self) -> bool {
+        self.changed
+    }
+
+    /// How many fences the commit must set aside.
+    pub fn grants(&self) -> u32 {
+        self.grants
+    }
+
+    /// The earliest end among the terms that were relied on. The commit must run before it.
+    pub fn valid_until(&self) -> StoreTime {
+        self.valid_until
+    }
+
+    /// What streams should hear.
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    /// The holders that left before their time.
+    pub fn removals(&self) -> &[Removal] {
+        &self.removals
+    }
+
+    /// Fills in what only the commit could tell: its stamp, and the store's time.
+    pub fn settle(&mut self, stamp: Stamp, at: StoreTime) {
+        self.record.settle(stamp, at);
     }
 
     /// Ends the leases whose term is over, and drops whatever else has run out.
@@ -119,31 +110,33 @@ impl Draft {
         let now = self.now;
         for index in (0..self.record.holders.len()).rev() {
             let holder = &mut self.record.holders[index];
-            // Written before the clock stepped back, by a node that is no longer here to say so.
-            if holder.renewed_at > now + 2 * CLOCK_LAG {
-                holder.shift(
-                    (now + CLOCK_LAG)
-                        .checked_signed_diff(holder.renewed_at)
-                        .unwrap_or(i64::MIN),
-                );
+            // It was written before the clock went back, so its term starts again about now.
+            let ahead = holder.renewed_at.since(now + CLOCK_LAG);
+            if ahead > CLOCK_LAG {
+                holder.shift(-(ahead.as_micros() as i64));
                 self.changed = true;
             }
             if holder.next_change() <= now {
                 self.end(index, EventKind::Expired, false);
             }
         }
+        // An end that is more than a whole life away was set before the clock went back, too.
+        let is_current = |end, life| now < end && end < now + life + CLOCK_LAG;
         let Record { queue, graves, .. } = &mut self.record;
         let before = queue.len() + graves.len();
-        // An end that is further off than a whole life was set before the clock stepped back.
-        let is_current =
-            |end: Micros, life: Micros| (now + 1..now + life + CLOCK_LAG).contains(&end);
         queue.retain(|delegate| is_current(delegate.deadline, DELEGATE_LIFE));
         graves.retain(|grave| is_current(grave.until, GRAVE_LIFE));
         self.changed |= queue.len() + graves.len() != before;
     }
 
-    /// Judges a claim that came at `arrival` and has no earlier waiter on this node.
-    pub fn judge(&self, claim: &Claim, arrival: Micros, max_holders: u32) -> Verdict {
+    /// Judges a claim that stands at `place`, where `line` is this node's line for the key.
+    pub fn judge(
+        &self,
+        claim: &Claim,
+        place: Place,
+        line: Option<&Line>,
+        max_holders: u32,
+    ) -> Verdict {
         if let Some(own) = self.live(&claim.lease) {
             return match own {
                 own if own.mode != claim.mode => Verdict::Mismatch,
@@ -152,21 +145,53 @@ impl Draft {
             };
         }
         let holders = &self.record.holders;
-        let tolerated = |mode, limit: Option<u32>| match mode {
-            Mode::Exclusive => 1,
-            Mode::Shared => limit.unwrap_or(u32::MAX),
-        };
-        let limits = holders
+        let tolerated = holders
             .iter()
-            .map(|holder| tolerated(holder.mode, holder.limit));
-        let limit = limits.fold(tolerated(claim.mode, claim.limit), u32::min);
-        let room = (limit.min(max_holders) as usize).saturating_sub(holders.len());
-        if room == 0 && holders.len() < limit as usize {
+            .map(|holder| holder.mode.tolerance(holder.limit))
+            .fold(claim.mode.tolerance(claim.limit), usize::min);
+        let room = tolerated
+            .min(max_holders as usize)
+            .saturating_sub(holders.len());
+        if room == 0 && holders.len() < tolerated {
             Verdict::Crowded
-        } else if room == 0 || self.must_yield(claim, arrival, room) {
+        } else if room == 0 || self.waiting(line).go_before(claim, place, room) {
             Verdict::Taken
         } else {
             Verdict::Free
+        }
+    }
+
+    /// A ticket behind everyone who waits, on this node's `line` or on another node.
+    pub fn next_ticket(&self, line: Option<&Line>) -> Ticket {
+        Ticket::behind(self.waiting(line).lines(), self.now)
+    }
+
+    /// How many wait, on this node's `line` and on other nodes.
+    pub fn count_waiting(&self, line: Option<&Line>) -> u64 {
+        self.waiting(line)
+            .lines()
+            .map(|line| u64::from(line.count))
+            .sum()
+    }
+
+    /// Shows this node's `line` to the others, and refreshes its deadline when that is free or due.
+    pub fn delegate(&mut self, line: Option<&Line>) {
+        let (node, line) = (self.node, line.map(Line::summary));
+        let current = self.record.delegate_of(node);
+        let deadline = self.now + DELEGATE_LIFE;
+        // A deadline that is too far off was set before the clock went back.
+        let is_due = |own: &Delegate| {
+            own.refresh_at() <= self.now || own.deadline > deadline + CLOCK_LAG / 2
+        };
+        if self.changed || current.is_some_and(is_due) || current.map(|own| own.line) != line {
+            let queue = &mut self.record.queue;
+            queue.retain(|delegate| delegate.node != node);
+            queue.extend(line.map(|line| Delegate {
+                node,
+                line,
+                deadline,
+            }));
+            self.changed = true;
         }
     }
 
@@ -176,43 +201,24 @@ impl Draft {
             .map(|index| &self.record.holders[index])
     }
 
+    /// The holder with `lease`, if it can be renewed: it is granted, and within its term.
+    pub fn renewable(&self, lease: &Lease) -> Option<&Holder> {
+        self.live(lease).filter(|holder| holder.is_granted())
+    }
+
     /// Grants a claim that was judged [`Verdict::Free`].
     pub fn grant(&mut self, claim: &Claim) -> &Holder {
         let index = self.add_holder(claim);
         self.start(index, claim)
     }
 
-    /// Holds the key tentatively for a claim judged free or tentative, unknown to watchers.
-    pub fn reserve(&mut self, claim: &Claim) {
+    /// Holds the key tentatively, unknown to streams, for a claim that was judged free or tentative.
+    pub fn hold_tentatively(&mut self, claim: &Claim) {
         let index = self
             .position(&claim.lease)
             .unwrap_or_else(|| self.add_holder(claim));
-        let end = self.now + claim.ttl.micros().min(LONGEST_RESERVATION) + CLOCK_LAG;
-        self.rewrite(index).expires_at = end;
-    }
-
-    fn add_holder(&mut self, claim: &Claim) -> usize {
-        self.record.holders.push(Holder {
-            lease: claim.lease.clone(),
-            owner: claim.owner.clone(),
-            mode: claim.mode,
-            limit: claim.limit,
-            fence: Fence::offset(self.grants),
-            ttl: claim.ttl,
-            acquired_at: self.now,
-            renewed_at: self.now,
-            expires_at: Micros::MAX,
-            held_until: self.now,
-            ended: false,
-            tentative: true,
-            writer: self.node,
-            version: None,
-            new_term: None,
-            newly_granted: false,
-        });
-        self.grants += 1;
-        self.changed = true;
-        self.record.holders.len() - 1
+        let length = claim.ttl.duration().min(LONGEST_TENTATIVE_HOLD) + CLOCK_LAG;
+        self.rewrite(index).expires_at = self.now + length;
     }
 
     /// Answers a repeated acquire: a tentative hold becomes the grant, and a grant stays as it is.
@@ -227,31 +233,20 @@ impl Draft {
         Some(&self.record.holders[index])
     }
 
-    /// Whether `lease` can be renewed.
-    pub fn holds(&self, lease: &Lease) -> bool {
-        self.live(lease).is_some_and(|holder| !holder.tentative)
-    }
-
     /// Leaves `lease` at least `ttl`, or else its last one.
     pub fn renew(&mut self, lease: &Lease, ttl: Option<Ttl>) -> Option<&Holder> {
-        let index = self
-            .position(lease)
-            .filter(|index| !self.record.holders[*index].tentative)?;
+        self.renewable(lease)?;
         let now = self.now;
-        let holder = self.rewrite(index);
+        let holder = self.rewrite(self.position(lease)?);
         holder.start_term(ttl.unwrap_or(holder.ttl), now);
         Some(holder)
     }
 
     /// Ends `lease` if it is within its term. `lift` ends its `min_hold` too, even after the term.
     pub fn release(&mut self, lease: &Lease, lift: bool) -> bool {
-        let remainder = || {
-            self.record
-                .holders
-                .iter()
-                .position(|holder| lift && holder.lease == *lease)
-        };
-        let Some(index) = self.position(lease).or_else(remainder) else {
+        let to_lift = |holder: &Holder| lift && holder.lease == *lease;
+        let ended = || self.record.holders.iter().position(to_lift);
+        let Some(index) = self.position(lease).or_else(ended) else {
             return false;
         };
         self.rely_on(index);
@@ -278,43 +273,77 @@ impl Draft {
         before - self.record.holders.len()
     }
 
-    fn position(&self, lease: &Lease) -> Option<usize> {
-        let live = |holder: &Holder| !holder.ended && holder.expires_at > self.now;
-        self.record
-            .holders
-            .iter()
-            .position(|holder| holder.lease == *lease && live(holder))
+    /// Merges a memory into the record. Memories give the same holders in any order.
+    pub fn write_back(&mut self, memory: &Memory) {
+        let Record {
+            holders, graves, ..
+        } = &mut self.record;
+        match *memory {
+            Memory::Holder(ref holder) => self.changed |= memory::restore(holder, holders, graves),
+            Memory::Gone(fence, version) => {
+                let grave = Grave {
+                    fence,
+                    version,
+                    until: self.now + GRAVE_LIFE,
+                };
+                holders.retain(|holder| !grave.covers(holder));
+                grave.add_to(graves);
+                self.changed = true;
+            }
+        }
     }
 
-    /// Turns a tentative hold into a grant with the claim's own term.
+    /// Makes this node answer for the holders whose own node `is_gone`. Their terms stay as they are.
+    pub fn adopt(&mut self, is_gone: impl Fn(NodeId) -> bool) {
+        for holder in &mut self.record.holders {
+            if holder.writer != self.node && is_gone(holder.writer) {
+                holder.sign(self.node);
+                self.changed = true;
+            }
+        }
+    }
+
+    fn waiting<'a>(&'a self, line: Option<&'a Line>) -> Waiting<'a> {
+        Waiting {
+            node: self.node,
+            line,
+            delegates: &self.record.queue,
+        }
+    }
+
+    fn position(&self, lease: &Lease) -> Option<usize> {
+        let is_live = |holder: &Holder| !holder.ended && holder.expires_at > self.now;
+        let mut holders = self.record.holders.iter();
+        holders.position(|holder| holder.lease == *lease && is_live(holder))
+    }
+
+    fn add_holder(&mut self, claim: &Claim) -> usize {
+        let holder = Holder::tentative(claim, Fence::offset(self.grants), self.node, self.now);
+        self.record.holders.push(holder);
+        self.grants += 1;
+        self.changed = true;
+        self.record.holders.len() - 1
+    }
+
     fn start(&mut self, index: usize, claim: &Claim) -> &Holder {
         let holder = &mut self.record.holders[index];
-        holder.tentative = false;
-        holder.newly_granted = true;
-        holder.expires_at = self.now;
-        holder.acquired_at = self.now;
-        holder.held_until = self.now + claim.min_hold;
-        holder.start_term(claim.ttl, self.now);
-        let (fence, owner) = (holder.fence, holder.owner.clone());
-        self.events.push(Event {
-            kind: EventKind::Acquired,
-            fence,
-            owner,
-            age: 0,
-        });
+        holder.grant(claim, self.now);
+        self.events
+            .push(event(EventKind::Acquired, holder, self.now));
         holder
     }
 
     fn rely_on(&mut self, index: usize) {
-        self.not_after = self.not_after.min(self.record.holders[index].next_change());
+        self.valid_until = self
+            .valid_until
+            .min(self.record.holders[index].next_change());
     }
 
     fn rewrite(&mut self, index: usize) -> &mut Holder {
         self.rely_on(index);
         self.changed = true;
         let holder = &mut self.record.holders[index];
-        holder.writer = self.node;
-        holder.version = None;
+        holder.sign(self.node);
         holder
     }
 
@@ -322,35 +351,33 @@ impl Draft {
         self.changed = true;
         let holder = &mut self.record.holders[index];
         if !holder.tentative && (!holder.ended || kind == EventKind::Forced) {
-            let age = self.now.saturating_sub(holder.acquired_at);
-            self.events.push(Event {
-                kind,
-                fence: holder.fence,
-                owner: holder.owner.clone(),
-                age,
-            });
+            self.events.push(event(kind, holder, self.now));
         }
-        // Without a `min_hold` the two are equal, and may still be ahead of this node's time.
-        if !lift && holder.held_until > self.now.max(holder.acquired_at) {
+        // Without a `min_hold`, `held_until` is `acquired_at`, which can be ahead of this node's time.
+        let has_min_hold_left = holder.held_until > self.now.max(holder.acquired_at);
+        if has_min_hold_left && !lift {
             holder.ended = true;
-            holder.writer = self.node;
-            holder.version = None;
+            holder.sign(self.node);
             return;
         }
-        let Holder {
-            fence,
-            version,
-            expires_at,
-            held_until,
-            ..
-        } = self.record.holders.remove(index);
-        let until = expires_at.max(held_until);
-        if until > self.now && !fence.is_offset() {
+        let holder = self.record.holders.remove(index);
+        let until = holder.expires_at.max(holder.held_until);
+        if until > self.now && !holder.fence.is_offset() {
             self.removals.push(Removal {
-                fence,
-                version,
+                fence: holder.fence,
+                version: holder.version,
                 until,
+                age: self.now.since(holder.acquired_at),
             });
         }
+    }
+}
+
+fn event(kind: EventKind, holder: &Holder, now: StoreTime) -> Event {
+    Event {
+        kind,
+        fence: holder.fence,
+        owner: holder.owner.clone(),
+        age_micros: now.since(holder.acquired_at).as_micros() as u64,
     }
 }

@@ -1,10 +1,13 @@
 //! What an acquire asks for, and what a record keeps of it.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fence, Lease, Micros, NodeId, Owner, Stamp, Ttl};
+use super::{
+    names::{Lease, NodeId, Owner},
+    time::{Fence, Stamp, StoreTime, Ttl},
+};
 
 /// Whether a lease tolerates others on its key.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -26,6 +29,16 @@ impl fmt::Display for Mode {
     }
 }
 
+impl Mode {
+    /// The most holders that one in this mode tolerates, itself included.
+    pub(super) fn tolerance(self, limit: Option<u32>) -> usize {
+        match self {
+            Self::Exclusive => 1,
+            Self::Shared => limit.map_or(usize::MAX, |limit| limit as usize),
+        }
+    }
+}
+
 /// What an acquire asks for.
 #[derive(Debug, Clone)]
 pub struct Claim {
@@ -40,7 +53,7 @@ pub struct Claim {
     /// The term.
     pub ttl: Ttl,
     /// How long the key stays taken even if the lease ends sooner.
-    pub min_hold: Micros,
+    pub min_hold: Duration,
 }
 
 impl Claim {
@@ -66,13 +79,13 @@ pub struct Holder {
     /// The last term asked for, which a renewal repeats by default.
     pub ttl: Ttl,
     /// When it was granted.
-    pub acquired_at: Micros,
+    pub acquired_at: StoreTime,
     /// When it was last renewed, or granted.
-    pub renewed_at: Micros,
+    pub renewed_at: StoreTime,
     /// When its term ends.
-    pub expires_at: Micros,
+    pub expires_at: StoreTime,
     /// When its `min_hold` ends.
-    pub held_until: Micros,
+    pub held_until: StoreTime,
     /// The lease is over, and only `min_hold` keeps the key taken.
     pub ended: bool,
     /// Part of a set whose other partitions have not answered. No caller knows of it yet.
@@ -82,39 +95,60 @@ pub struct Holder {
     /// The stamp of the last change, or `None` until that change is committed.
     pub version: Option<Stamp>,
     /// The term that starts when the change is committed.
-    pub(super) new_term: Option<Micros>,
+    pub(super) new_term: Option<Ttl>,
     /// The change is the grant itself, so `min_hold` starts at the commit too.
     pub(super) newly_granted: bool,
 }
 
 impl Holder {
+    /// A tentative hold for `claim`, with no end yet.
+    pub(super) fn tentative(claim: &Claim, fence: Fence, writer: NodeId, now: StoreTime) -> Self {
+        Self {
+            lease: claim.lease.clone(),
+            owner: claim.owner.clone(),
+            mode: claim.mode,
+            limit: claim.limit,
+            fence,
+            ttl: claim.ttl,
+            acquired_at: now,
+            renewed_at: now,
+            expires_at: StoreTime::NEVER,
+            held_until: now,
+            ended: false,
+            tentative: true,
+            writer,
+            version: None,
+            new_term: None,
+            newly_granted: false,
+        }
+    }
+
     /// Fills in what only the commit could tell: its stamp, and the store's time.
-    pub fn settle(&mut self, stamp: Stamp, at: Micros) {
+    pub fn settle(&mut self, stamp: Stamp, at: StoreTime) {
         self.version.get_or_insert(stamp);
         self.fence = self.fence.settled(stamp);
         if std::mem::take(&mut self.newly_granted) {
-            self.held_until = self
-                .held_until
-                .saturating_add(at.saturating_sub(self.acquired_at));
+            self.held_until = self.held_until + at.since(self.acquired_at);
             self.acquired_at = at;
         }
         if let Some(term) = self.new_term.take() {
             self.renewed_at = at;
-            self.expires_at = self.expires_at.max(at.saturating_add(term));
+            self.expires_at = self.expires_at.max(at + term.duration());
         }
+    }
+
+    /// Whether its caller has been given the lease, and has not ended it.
+    pub fn is_granted(&self) -> bool {
+        !self.tentative && !self.ended
     }
 
     /// When this holder stops keeping others out, if nothing renews it.
-    pub fn frees_at(&self) -> Micros {
-        if self.ended {
-            self.held_until
-        } else {
-            self.expires_at.max(self.held_until)
-        }
+    pub fn frees_at(&self) -> StoreTime {
+        self.next_change().max(self.held_until)
     }
 
     /// When the stale check next has something to do here.
-    pub fn next_change(&self) -> Micros {
+    pub fn next_change(&self) -> StoreTime {
         if self.ended {
             self.held_until
         } else {
@@ -122,36 +156,49 @@ impl Holder {
         }
     }
 
-    /// Moves every moment, so that the time left stays the same on a clock that has stepped.
-    pub fn shift(&mut self, by: i64) {
-        let Self {
-            acquired_at,
-            renewed_at,
-            expires_at,
-            held_until,
-            ..
-        } = self;
-        for moment in [acquired_at, renewed_at, expires_at, held_until] {
-            *moment = moment.saturating_add_signed(by);
-        }
+    /// Moves every moment by `micros`, as for a clock that has stepped by that much.
+    pub fn shift(&mut self, micros: i64) {
+        self.acquired_at = self.acquired_at.shifted(micros);
+        self.renewed_at = self.renewed_at.shifted(micros);
+        self.expires_at = self.expires_at.shifted(micros);
+        self.held_until = self.held_until.shifted(micros);
     }
 
     /// Damaged bytes can decode to numbers that no sum or reply could carry.
     pub(super) fn is_in_range(&self) -> bool {
-        let numbers = [
+        let moments = [
             self.acquired_at,
             self.renewed_at,
             self.expires_at,
             self.held_until,
-            self.fence.get(),
         ];
-        numbers.iter().all(|number| *number <= Fence::MAX) && self.ttl.micros() <= Ttl::MAX.micros()
+        moments
+            .iter()
+            .all(|moment| moment.as_micros() <= Fence::MAX)
+            && self.fence.get() <= Fence::MAX
+            && self.ttl.max(self.new_term.unwrap_or(self.ttl)) <= Ttl::MAX
+    }
+
+    /// Turns a tentative hold into a grant with the claim's own term.
+    pub(super) fn grant(&mut self, claim: &Claim, now: StoreTime) {
+        self.tentative = false;
+        self.newly_granted = true;
+        self.acquired_at = now;
+        self.expires_at = now;
+        self.held_until = now + claim.min_hold;
+        self.start_term(claim.ttl, now);
     }
 
     /// Leaves at least `ttl` from the commit on. Terms never add up and never shorten.
-    pub(super) fn start_term(&mut self, ttl: Ttl, now: Micros) {
+    pub(super) fn start_term(&mut self, ttl: Ttl, now: StoreTime) {
         self.ttl = ttl;
-        self.expires_at = self.expires_at.max(now + ttl.micros());
-        self.new_term = self.new_term.max(Some(ttl.micros()));
+        self.expires_at = self.expires_at.max(now + ttl.duration());
+        self.new_term = self.new_term.max(Some(ttl));
+    }
+
+    /// Notes that `node` is changing this holder, and answers for it from now on.
+    pub(super) fn sign(&mut self, node: NodeId) {
+        self.writer = node;
+        self.version = None;
     }
 }

@@ -1,10 +1,23 @@
-//! Text that comes from users, checked once on the way in.
+//! The names of things. Those that come from users are checked once, on the way in.
 
 use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
+use smallvec::SmallVec;
 
-use super::Invalid;
+/// A value that a type of this module cannot hold. The text names the cause and the fix.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+/// Tells one run of a server from every other that shares its store.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct NodeId(pub u64);
+
+/// One key, or a set without duplicates.
+pub type Keys = SmallVec<[Key; 1]>;
 
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $check:ident) => {

@@ -3,12 +3,18 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Delegate, Grave, Holder, Micros, NodeId, Stamp};
+use super::{
+    holder::Holder,
+    memory::Grave,
+    names::NodeId,
+    queue::Delegate,
+    time::{Stamp, StoreTime},
+};
 
 /// The state of one key. A key with an empty record is not stored at all.
 ///
 /// The encoding follows the order of the fields here and in the types within, so any change to
-/// them needs a new [`FORMAT_VERSION`](crate::store::FORMAT_VERSION).
+/// them needs a new format version.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     /// The leases, in the order of their fences.
@@ -32,7 +38,7 @@ impl Record {
     }
 
     /// Reads bytes that the store wrote with `stamp` at the time `at`.
-    pub fn decode(bytes: &[u8], stamp: Stamp, at: Micros) -> Result<Self, Unreadable> {
+    pub fn decode(bytes: &[u8], stamp: Stamp, at: StoreTime) -> Result<Self, Unreadable> {
         match postcard::take_from_bytes::<Self>(bytes) {
             // An empty record is never stored, so these bytes only look like a free key.
             Ok((mut record, [])) if !record.is_empty() => {
@@ -49,7 +55,7 @@ impl Record {
     }
 
     /// Fills in what only the commit could tell: its stamp, and the store's time.
-    pub fn settle(&mut self, stamp: Stamp, at: Micros) {
+    pub fn settle(&mut self, stamp: Stamp, at: StoreTime) {
         self.holders
             .iter_mut()
             .for_each(|holder| holder.settle(stamp, at));
@@ -67,6 +73,19 @@ impl Record {
             .filter(move |holder| holder.writer == node)
     }
 
+    /// How many waiters the delegates stand for.
+    pub fn waiting(&self) -> u64 {
+        self.queue
+            .iter()
+            .map(|delegate| u64::from(delegate.line.count))
+            .sum()
+    }
+
+    /// The delegate of `node`.
+    pub fn delegate_of(&self, node: NodeId) -> Option<&Delegate> {
+        self.queue.iter().find(|delegate| delegate.node == node)
+    }
+
     /// Whether a node other than `node` keeps a copy of this record.
     pub fn concerns_others(&self, node: NodeId) -> bool {
         self.holders.iter().any(|holder| holder.writer != node)
@@ -74,7 +93,7 @@ impl Record {
     }
 
     /// When the stale check next has something to do.
-    pub fn next_change(&self) -> Option<Micros> {
+    pub fn next_change(&self) -> Option<StoreTime> {
         let holders = self.holders.iter().map(Holder::next_change);
         let queue = self.queue.iter().map(|delegate| delegate.deadline);
         holders

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use tokio::sync::mpsc;
 
-use super::request::KeyState;
+use super::answer::KeyState;
 use crate::lock::{Event, Key, Stamp};
 
 /// How many events a stream can fall behind. Streams share the events themselves.
@@ -133,44 +133,30 @@ impl Hub {
         self.count.fetch_sub(1, Relaxed);
     }
 
-    pub fn publish(&self, key: &Key, events: &[Event], stamp: Stamp) {
-        if events.is_empty() || !self.has_listeners() {
+    /// Hands an event, with its real fence, to the streams that follow `key`.
+    pub fn publish(&self, key: Key, event: Event, stamp: Stamp) {
+        if !self.has_listeners() {
             return;
         }
+        let event = Arc::new(LockEvent {
+            key,
+            event,
+            stamp,
+            rendered: OnceLock::new(),
+        });
         let listeners = self.listeners();
-        for event in events {
-            let mut shared = None;
-            let wants = |prefixes: &[String]| {
-                prefixes
+        let by_key = listeners.by_key.get(&event.key).into_iter().flatten();
+        let by_prefix = listeners
+            .by_prefix
+            .iter()
+            .filter_map(|(prefixes, listener)| {
+                let follows = prefixes
                     .iter()
-                    .any(|prefix| key.starts_with(prefix.as_str()))
-            };
-            let by_prefix = listeners
-                .by_prefix
-                .iter()
-                .filter(|(prefixes, _)| wants(prefixes))
-                .map(|(_, listener)| listener);
-            for listener in listeners
-                .by_key
-                .get(key)
-                .into_iter()
-                .flatten()
-                .chain(by_prefix)
-            {
-                let shared = shared.get_or_insert_with(|| {
-                    let event = Event {
-                        fence: event.fence.settled(stamp),
-                        ..event.clone()
-                    };
-                    Arc::new(LockEvent {
-                        key: key.clone(),
-                        event,
-                        stamp,
-                        rendered: OnceLock::new(),
-                    })
-                });
-                listener.send(Update::Lock(shared.clone()));
-            }
+                    .any(|prefix| event.key.starts_with(prefix.as_str()));
+                follows.then_some(listener)
+            });
+        for listener in by_key.chain(by_prefix) {
+            listener.send(Update::Lock(event.clone()));
         }
     }
 
@@ -184,10 +170,6 @@ impl Hub {
             .flatten()
             .chain(by_prefix)
             .for_each(|listener| listener.send(update.clone()));
-    }
-
-    pub fn lag_all(&self) {
-        self.alert(&Update::Lagged);
     }
 
     /// Ends every stream, now and to come.

@@ -5,19 +5,26 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::events::{Hub, Update};
-use crate::store::StoreError;
+use crate::store::StoreId;
 
 pub struct Health {
     state: Mutex<State>,
-    up: Gauge,
+    store_up: Gauge,
 }
 
 struct State {
-    store_id: Option<u64>,
-    /// For each partition.
-    busy: Vec<Option<Obstacle>>,
-    down: Vec<Option<Arc<str>>>,
+    partitions: Vec<Status>,
     closing: bool,
+}
+
+/// How one partition stands.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Status {
+    /// The store's id, once it has been reached.
+    pub store_id: Option<StoreId>,
+    pub obstacle: Option<Obstacle>,
+    /// The store carries no notices.
+    pub without_notices: bool,
 }
 
 /// Whether a node can grant locks now.
@@ -38,83 +45,101 @@ pub enum Obstacle {
     StoreDown(Arc<str>),
     /// The store is being joined, or is in its grace.
     Recovering,
-    /// The store has no room for new grants.
-    StoreFull,
+    /// The store has no room for new grants. The text says what to do.
+    StoreFull(&'static str),
+}
+
+impl Status {
+    /// Before the first receipt.
+    pub const JOINING: Self = Self {
+        store_id: None,
+        obstacle: Some(Obstacle::Recovering),
+        without_notices: false,
+    };
 }
 
 impl Health {
-    pub fn new(partitions: usize, up: Gauge) -> Self {
+    pub fn new(partitions: usize, store_up: Gauge) -> Self {
         let state = State {
-            store_id: None,
-            busy: vec![Some(Obstacle::Recovering); partitions],
-            down: vec![None; partitions],
+            partitions: vec![Status::JOINING; partitions],
             closing: false,
         };
         Self {
             state: Mutex::new(state),
-            up,
+            store_up,
         }
     }
 
     pub fn readiness(&self) -> Readiness {
         let state = self.state();
-        let obstacle = match state.down.iter().flatten().next() {
+        let obstacle = match state.outage() {
             _ if state.closing => Some(Obstacle::ShuttingDown),
-            Some(cause) => Some(Obstacle::StoreDown(cause.clone())),
-            None => state.busy.iter().flatten().next().cloned(),
+            Some(cause) => Some(Obstacle::StoreDown(cause)),
+            None => state.obstacles().next().cloned(),
         };
+        let store_id = state.partitions[0].store_id;
         Readiness {
-            store_id: state.store_id.map(|id| format!("{id:012x}")),
+            store_id: store_id.map(|id| format!("{:012x}", id.0)),
             obstacle,
         }
     }
 
-    pub fn set_store_id(&self, partition: usize, store_id: u64) {
-        if partition == 0 {
-            self.state().store_id = Some(store_id);
-        }
-    }
-
-    pub fn set_obstacle(&self, partition: usize, obstacle: Option<Obstacle>) {
+    /// Takes in a partition's new status. What changes for the node as a whole is logged, and told to streams.
+    pub fn update(&self, partition: usize, status: Status, streams: &Hub) {
         let mut state = self.state();
-        let was_full = state.busy.contains(&Some(Obstacle::StoreFull));
-        state.busy[partition] = obstacle;
-        if !was_full && state.busy[partition] == Some(Obstacle::StoreFull) {
-            tracing::error!("{}", StoreError::Full);
+        let was_down = state.outage().is_some();
+        match &status.obstacle {
+            Some(full @ Obstacle::StoreFull(advice))
+                if state.obstacles().all(|old| old != full) =>
+            {
+                tracing::error!("{advice}");
+            }
+            _ => {}
         }
+        if status.without_notices && state.partitions.iter().all(|old| !old.without_notices) {
+            tracing::warn!(
+                "the store carries no notices, so waiters poll and events stay on their own node"
+            );
+        }
+        state.partitions[partition] = status;
+        match state.outage() {
+            Some(cause) if !was_down => {
+                tracing::error!(cause = &*cause, "the store is down");
+                streams.alert(&Update::StoreDown(cause));
+            }
+            None if was_down => {
+                tracing::info!("the store is up");
+                streams.alert(&Update::StoreUp);
+            }
+            _ => {}
+        }
+        let was_reached = state.partitions[partition].store_id.is_some();
+        self.store_up
+            .set((was_reached && state.outage().is_none()).into());
     }
 
     pub fn close(&self) {
         self.state().closing = true;
     }
 
-    /// Raises the alert, unless it is up already.
-    pub fn store_down(&self, partition: usize, cause: &Arc<str>, events: &Hub) {
-        let mut state = self.state();
-        if state.down.iter().all(Option::is_none) {
-            tracing::error!(cause = &**cause, "the store is down");
-            events.alert(&Update::StoreDown(cause.clone()));
-            self.up.set(0);
-        }
-        state.down[partition] = Some(cause.clone());
-    }
-
-    /// Clears the alert, once the last partition is back.
-    pub fn store_up(&self, partition: usize, events: &Hub) {
-        let mut state = self.state();
-        let was_down = state.down[partition].take().is_some();
-        if state.down.iter().all(Option::is_none) {
-            self.up.set(1);
-            if was_down {
-                tracing::info!("the store is up");
-                events.alert(&Update::StoreUp);
-            }
-        }
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
         self.state
             .lock()
             .expect("nothing panics while it holds the state")
+    }
+}
+
+impl State {
+    fn obstacles(&self) -> impl Iterator<Item = &Obstacle> {
+        self.partitions
+            .iter()
+            .filter_map(|status| status.obstacle.as_ref())
+    }
+
+    fn outage(&self) -> Option<Arc<str>> {
+        self.obstacles().find_map(|obstacle| match obstacle {
+            Obstacle::StoreDown(cause) => Some(cause.clone()),
+            _ => None,
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! What the service counts. No metric has a key, an owner or a lease in it.
 
+use std::time::Duration;
+
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -9,7 +11,7 @@ use prometheus_client::{
     registry::{Registry, Unit},
 };
 
-use crate::lock::{Event, EventKind};
+use crate::lock::EventKind;
 
 pub struct Metrics {
     pub leases: Gauge,
@@ -41,8 +43,8 @@ impl Metrics {
         }
     }
 
-    pub fn count(&self, event: &Event) {
-        match event.kind {
+    pub fn count(&self, kind: EventKind, age: Duration) {
+        match kind {
             EventKind::Acquired => {
                 self.grants.inc();
                 return;
@@ -51,7 +53,7 @@ impl Metrics {
             EventKind::Expired => _ = self.expiries.inc(),
             EventKind::Forced => _ = self.forces.inc(),
         }
-        self.hold_time.observe(event.age as f64 / 1e6);
+        self.hold_time.observe(age.as_secs_f64());
     }
 
     pub fn register(&self, registry: &mut Registry) {

@@ -1,215 +1,126 @@
-//! What callers ask of the service, and what they get.
+//! What callers ask of a partition.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use smallvec::SmallVec;
-use tokio::sync::oneshot;
+use crate::lock::{Claim, Fence, Keys, Lease, NodeTime, Place, Ticket, Ttl, WaiterId};
 
-use crate::lock::{Claim, Fence, Holder, Key, Lease, Micros, Stamp, Ttl};
-
-/// One key, or a set without duplicates.
-pub type Keys = SmallVec<[Key; 1]>;
-
-/// A waiter's place in every queue: the time of its first arrival.
-pub type Ticket = Micros;
+/// Rises in the order of arrival at this node.
+pub type RequestId = WaiterId;
 
 /// A request for a lock.
 #[derive(Debug, Clone)]
 pub struct Acquire {
     /// What to grant.
     pub claim: Claim,
-    /// The caller chose the lease id, and so can collect the grant through any node.
+    /// The caller chose the lease, and so can collect the grant through any node.
     pub named: bool,
     /// How long to queue.
-    pub wait: Micros,
+    pub wait: Duration,
     /// The place of an earlier try.
     pub ticket: Option<Ticket>,
 }
 
-/// A lease on one or more keys, as stored.
+/// What to do with the keys of a request.
 #[derive(Debug, Clone)]
-pub struct Grant {
-    /// The holder on each key. Never empty.
-    pub holders: SmallVec<[(Key, Holder); 1]>,
-    /// The least time left on any of them.
-    pub left: Micros,
-    /// How long the request took to reach the commit that answered it.
-    pub waited: Micros,
-    /// The lease was there already.
-    pub repeat: bool,
-}
-
-/// One key, at one moment.
-#[derive(Debug, Clone)]
-pub struct KeyState {
-    /// The key.
-    pub key: Key,
-    /// Its holders.
-    pub holders: Vec<Holder>,
-    /// How many wait for it.
-    pub waiting: u64,
-    /// The moment, on the store's clock.
-    pub now: Micros,
-    /// The state includes every write up to this stamp.
-    pub stamp: Stamp,
-}
-
-/// Why a request was not carried out.
-#[derive(Debug, Clone)]
-pub enum Refusal {
-    /// The key is taken, or others are queued.
-    Locked(Box<KeyState>, Option<Ticket>),
-    /// The lease holds this key in another mode, or holds only part of the set.
-    LeaseMismatch(Key),
-    /// The lease, or the fence, does not hold this key.
-    NotHeld(Key),
-    /// The load is past a limit.
-    LimitReached(Limit),
-    /// The outcome is unknown.
-    Unavailable(Outage, Option<Ticket>),
-    /// This node is stopping.
-    ShuttingDown(Option<Ticket>),
-    /// A list's cursor makes no sense.
-    BadCursor,
-}
-
-/// A limit on the load.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Limit {
-    Holders,
-    Waiters,
-    Leases,
-    Backlog,
-}
-
-/// Why the store gave no answer.
-#[derive(Debug, Clone)]
-pub struct Outage {
-    /// In words.
-    pub cause: Arc<str>,
-    /// It cannot be reached, as opposed to being full or busy recovering.
-    pub unreachable: bool,
-}
-
-impl Outage {
-    pub(super) fn reachable(cause: &str) -> Self {
-        Self {
-            cause: cause.into(),
-            unreachable: false,
-        }
-    }
-}
-
-pub type RequestId = u64;
-pub type Answer = Result<Reply, Refusal>;
-
-pub enum Op {
-    Acquire(Acquire, Step),
-    Confirm(Claim),
-    Undo(Lease),
+pub enum Operation {
+    Acquire(Acquire, Stage),
     Renew(Lease, Option<Ttl>),
-    Release { lease: Lease, lift: bool },
+    /// `lift` ends the `min_hold` too.
+    Release {
+        lease: Lease,
+        lift: bool,
+    },
     Force(Option<Fence>),
+    /// Of one key.
     Inspect,
+    /// For a set that spans partitions: turn its tentative holds into grants.
+    Confirm(Claim),
+    /// For such a set: give up its tentative holds.
+    Undo(Lease),
+    /// For such a set: say whether a renewal would succeed.
+    CheckRenewal(Lease),
 }
 
-/// How far an acquire goes. All but the first serve sets that span partitions.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Step {
+/// How far an acquire goes. All but the first are for sets that span partitions.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Stage {
     /// Takes the keys.
     Whole,
     /// Says whether it could take them.
     Survey,
     /// Queues at exactly its ticket, says when it could take them, and keeps its place.
-    Standby,
+    StandBy,
     /// Takes them tentatively, at exactly its ticket.
-    Reserve,
+    Hold,
 }
 
-pub enum Reply {
-    Granted(Grant),
-    /// The keys could be taken by a request with this ticket, or are the lease's already.
-    Ready {
-        ticket: Ticket,
-        repeat: bool,
-        fresh: bool,
-    },
-    States(Vec<KeyState>),
-    Done,
-}
-
+#[derive(Debug)]
 pub struct Request {
-    /// Rises in the order of arrival at this node.
     pub id: RequestId,
     pub keys: Keys,
-    pub op: Op,
-    /// On the node's own clock.
-    pub arrived: Micros,
-    /// An acquire's arrival in the order that all nodes share, once it has one.
-    pub place: Option<Ticket>,
-    /// A commit has confirmed that place.
+    pub operation: Operation,
+    pub arrived: NodeTime,
+    /// An acquire's place in the queue, once it has one.
+    pub ticket: Option<Ticket>,
+    /// A commit has shown that place to the other nodes.
     pub counted: bool,
-    /// The key that last kept it waiting. Only news there is worth another look at all its keys.
-    pub stopped_at: Option<Key>,
-    pub reply: Option<oneshot::Sender<Answer>>,
+    /// Its caller has neither had an answer nor hung up.
+    pub awaited: bool,
 }
 
 impl Request {
-    pub fn acquire(&self) -> Option<(&Acquire, Step)> {
-        match &self.op {
-            Op::Acquire(acquire, step) => Some((acquire, *step)),
+    pub fn new(id: RequestId, keys: Keys, operation: Operation, arrived: NodeTime) -> Box<Self> {
+        Box::new(Self {
+            id,
+            keys,
+            operation,
+            arrived,
+            ticket: None,
+            counted: false,
+            awaited: true,
+        })
+    }
+
+    pub fn as_acquire(&self) -> Option<(&Acquire, Stage)> {
+        match &self.operation {
+            Operation::Acquire(acquire, stage) => Some((acquire, *stage)),
             _ => None,
         }
     }
 
-    pub fn wait(&self) -> Micros {
-        self.acquire().map_or(0, |(acquire, _)| acquire.wait)
+    pub fn is_acquire(&self) -> bool {
+        self.as_acquire().is_some()
     }
 
-    /// When it has waited as long as it wanted to, on the node's own clock.
-    pub fn deadline(&self) -> Micros {
+    /// The lease that it renews, or asks about renewing.
+    pub fn renews(&self) -> Option<&Lease> {
+        match &self.operation {
+            Operation::Renew(lease, _) | Operation::CheckRenewal(lease) => Some(lease),
+            _ => None,
+        }
+    }
+
+    /// What an acquire that has its ticket asks for, and where it stands.
+    pub fn in_line(&self) -> (&Acquire, Stage, Place) {
+        let (acquire, stage) = self.as_acquire().expect("only acquires stand in line");
+        let ticket = self.ticket.expect("an acquire gets its ticket first");
+        (
+            acquire,
+            stage,
+            Place {
+                ticket,
+                waiter: self.id,
+            },
+        )
+    }
+
+    pub fn wait(&self) -> Duration {
+        self.as_acquire()
+            .map_or(Duration::ZERO, |(acquire, _)| acquire.wait)
+    }
+
+    /// When it has waited as long as it wanted to.
+    pub fn deadline(&self) -> NodeTime {
         self.arrived + self.wait()
-    }
-
-    /// Whether its caller has hung up.
-    pub fn is_abandoned(&self) -> bool {
-        self.reply.as_ref().is_some_and(oneshot::Sender::is_closed)
-    }
-
-    /// Gives the answer back if nobody is there to take it.
-    pub fn answer(&mut self, answer: Answer) -> Option<Answer> {
-        match self.reply.take() {
-            Some(reply) => reply.send(answer).err(),
-            None => Some(answer),
-        }
-    }
-}
-
-impl Reply {
-    pub fn into_grant(self) -> Grant {
-        let Self::Granted(grant) = self else {
-            unreachable!("this request is answered with a grant")
-        };
-        grant
-    }
-
-    pub fn into_states(self) -> Vec<KeyState> {
-        let Self::States(states) = self else {
-            unreachable!("an inspect is answered with states")
-        };
-        states
-    }
-}
-
-impl Refusal {
-    /// The same refusal, with `ticket` if it is of a kind that carries one.
-    pub(super) fn with_ticket(mut self, ticket: Option<Ticket>) -> Self {
-        if let Self::Locked(_, place) | Self::Unavailable(_, place) | Self::ShuttingDown(place) =
-            &mut self
-        {
-            *place = ticket.or(*place);
-        }
-        self
     }
 }

@@ -1,223 +1,201 @@
 //! Key sets that span partitions, as on Redis Cluster, where no one commit can cover them.
 //!
 //! The set first stands by in every partition, holding its place but no key, until it could have
-//! them all. Then it reserves each part tentatively, and confirms them once it has every one.
+//! them all. Then it holds each part tentatively, and confirms them once it has every one.
 //! Only a tentative hold is ever undone, and no caller is told of one, so an undo cannot take a
 //! key from a caller who got the same lease through another node.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::{join_all, try_join_all};
+use tokio::{sync::oneshot, time::timeout};
 
 use super::{
-    Service,
-    call::Call,
-    request::{Acquire, Answer, Grant, Keys, Op, Outage, Refusal, Reply, RequestId, Step, Ticket},
+    answer::{Answer, Grant, Refusal, Success},
+    partition::Call,
+    partitions::{Part, Partitions},
+    request::{Acquire, Operation, RequestId, Stage},
 };
-use crate::lock::{Lease, Micros, Ttl};
+use crate::lock::{Lease, NodeTime, Ticket, Ttl, Verdict};
 
-/// The keys of a set that fall in one partition.
-pub type Part = (usize, Keys);
+/// A tentative hold that an undo misses runs out by itself.
+const UNDO_TIMEOUT: Duration = Duration::from_millis(200);
 
-impl Service {
-    /// Runs apart from its caller, who may hang up at any point.
-    pub(super) async fn acquire_spanning(
-        &self,
-        parts: Vec<Part>,
-        acquire: Acquire,
-    ) -> Result<Grant, Refusal> {
-        let (mut reply, answer) = tokio::sync::oneshot::channel();
-        let service = self.clone();
-        tokio::spawn(async move {
-            let arrived = service.node.now();
-            let outcome = service
-                .gather(&parts, &acquire, arrived, reply.closed())
-                .await;
-            let Some(outcome) = outcome else { return };
-            let may_hold = matches!(outcome, Err(Refusal::Unavailable(..)));
-            if (matches!(reply.send(outcome), Err(Ok(_))) || may_hold) && !acquire.named {
-                service
-                    .each(&parts, || Op::Release {
-                        lease: acquire.claim.lease.clone(),
-                        lift: true,
-                    })
-                    .await
-                    .ok();
-            }
-        });
-        answer.await.unwrap_or(Err(Refusal::ShuttingDown(None)))
-    }
-
-    /// Returns `None` if the caller `left` while nothing was held.
-    async fn gather(
-        &self,
-        parts: &[Part],
-        acquire: &Acquire,
-        arrived: Micros,
-        left: impl Future<Output = ()>,
-    ) -> Option<Result<Grant, Refusal>> {
-        let mut left = std::pin::pin!(left);
-        let ask = |id: RequestId, step, wait, ticket| -> Vec<Call> {
-            let op = || {
-                Op::Acquire(
-                    Acquire {
-                        wait,
-                        ticket,
-                        ..acquire.clone()
-                    },
-                    step,
-                )
+/// Takes every part, or none. The work goes on in its own task, as the caller can hang up at any point.
+pub async fn acquire(
+    partitions: &Arc<Partitions>,
+    parts: Vec<Part>,
+    acquire: Acquire,
+) -> Result<Grant, Refusal> {
+    let (mut caller, answer) = oneshot::channel();
+    let partitions = partitions.clone();
+    tokio::spawn(async move {
+        let set = SpanningSet {
+            partitions: &partitions,
+            parts: &parts,
+            acquire: &acquire,
+            arrived: partitions.node().now(),
+        };
+        let result = set.take(caller.closed()).await;
+        let is_unknown = matches!(result, Err(Refusal::Unavailable(..)));
+        let is_uncollected = caller.send(result).is_err_and(|unsent| unsent.is_ok());
+        if (is_unknown || is_uncollected) && !acquire.named {
+            let release = Operation::Release {
+                lease: acquire.claim.lease,
+                lift: true,
             };
-            parts
-                .iter()
-                .map(|(partition, keys)| self.call_as(id, *partition, keys.clone(), op()))
-                .collect()
-        };
-        let mut found = survey(
-            parts,
-            join_all(ask(self.node.next_id(), Step::Survey, 0, acquire.ticket)).await,
-        );
-        let ticket = found.ticket;
-        let repeat = loop {
-            // Reserving goes by the lower id, and so just ahead of the set's own standby.
-            let (reserve_id, standby_id) = (self.node.next_id(), self.node.next_id());
-            let wait = (arrived + acquire.wait).saturating_sub(self.node.now());
-            let mut standbys = Vec::new();
-            if wait > 0 && matches!(found.obstacle, Some(Refusal::Locked(..))) {
-                standbys = ask(standby_id, Step::Standby, wait, ticket);
-                found.obstacle = tokio::select! {
-                    biased;
-                    () = &mut left => return None,
-                    standing = try_join_all(standbys.iter_mut()) => standing.err(),
-                };
-            }
-            if found.obstacle.is_none() && !found.repeat {
-                found = survey(
-                    parts,
-                    join_all(ask(reserve_id, Step::Reserve, 0, ticket)).await,
-                );
-                if found.obstacle.is_some() {
-                    // What this misses runs out by itself.
-                    let undo = self.each(parts, || Op::Undo(acquire.claim.lease.clone()));
-                    tokio::time::timeout(Duration::from_millis(200), undo)
-                        .await
-                        .ok();
-                }
-            }
-            drop(standbys);
-            match found.obstacle {
-                None => break found.repeat,
-                Some(Refusal::Locked(..)) if self.node.now() < arrived + acquire.wait => {}
-                Some(refusal) => return Some(Err(refusal.with_ticket(ticket))),
-            }
-        };
-        let waited = self.node.now() - arrived;
-        Some(
-            match self
-                .each(parts, || Op::Confirm(acquire.claim.clone()))
-                .await
-            {
-                Ok(replies) => Ok(Grant {
-                    waited,
-                    repeat,
-                    ..combine(replies)
-                }),
-                Err(Refusal::NotHeld(_)) => Err(Refusal::Unavailable(
-                    Outage::reachable("part of the set ended before it was confirmed"),
-                    ticket,
-                )),
-                Err(refusal) => Err(refusal.with_ticket(ticket)),
-            },
-        )
-    }
-
-    /// Renews no part unless the lease was just seen to hold them all.
-    pub(super) async fn renew_spanning(
-        &self,
-        parts: &[Part],
-        lease: Lease,
-        ttl: Option<Ttl>,
-    ) -> Result<Grant, Refusal> {
-        for reply in self.each(parts, || Op::Inspect).await? {
-            for state in reply.into_states() {
-                if !state
-                    .holders
-                    .iter()
-                    .any(|holder| holder.lease == lease && !holder.ended)
-                {
-                    return Err(Refusal::NotHeld(state.key));
-                }
-            }
-        }
-        Ok(combine(
-            self.each(parts, || Op::Renew(lease.clone(), ttl)).await?,
-        ))
-    }
-
-    /// Sends an operation to every part. An unknown outcome outranks any other refusal.
-    pub(super) async fn each(
-        &self,
-        parts: &[Part],
-        op: impl Fn() -> Op,
-    ) -> Result<Vec<Reply>, Refusal> {
-        let calls = parts
-            .iter()
-            .map(|(partition, keys)| self.call(*partition, keys.clone(), op()));
-        let mut answers = join_all(calls.collect::<Vec<_>>()).await;
-        answers.sort_by_key(|answer| !matches!(answer, Err(Refusal::Unavailable(..))));
-        answers.into_iter().collect()
-    }
-}
-
-/// What the parts of a set said, taken together.
-struct Survey {
-    obstacle: Option<Refusal>,
-    /// The lease has been granted the set already.
-    repeat: bool,
-    /// A place behind everyone who was counted on any key.
-    ticket: Option<Ticket>,
-}
-
-fn survey(parts: &[Part], answers: Vec<Answer>) -> Survey {
-    let (mut own, mut foreign, mut ticket, mut obstacle) = (None, false, None, None);
-    for ((_, keys), answer) in parts.iter().zip(answers) {
-        match answer {
-            Ok(Reply::Ready {
-                ticket: place,
-                repeat,
-                fresh,
-            }) => {
-                own = own.or(repeat.then(|| keys[0].clone()));
-                foreign |= fresh;
-                ticket = ticket.max(Some(place));
-            }
-            Ok(_) => unreachable!("a step of an acquire is answered with `Ready`"),
-            Err(Refusal::Locked(state, place)) => {
-                (foreign, ticket) = (true, ticket.max(place));
-                obstacle.get_or_insert(Refusal::Locked(state, place));
-            }
-            Err(refusal) => obstacle = Some(refusal),
-        }
-    }
-    if let Some(key) = own.clone().filter(|_| foreign) {
-        obstacle = Some(Refusal::LeaseMismatch(key));
-    }
-    Survey {
-        obstacle,
-        repeat: own.is_some(),
-        ticket,
-    }
-}
-
-fn combine(replies: Vec<Reply>) -> Grant {
-    let grants = replies.into_iter().map(Reply::into_grant);
-    let whole = grants.reduce(|mut whole, part| {
-        whole.holders.extend(part.holders);
-        Grant {
-            left: whole.left.min(part.left),
-            waited: whole.waited.min(part.waited),
-            ..whole
+            partitions.call_each(&parts, release).await.ok();
         }
     });
-    whole.expect("a set has parts")
+    answer.await.unwrap_or(Err(Refusal::ShuttingDown(None)))
+}
+
+/// Renews no part unless every part has just said that it can be renewed.
+pub async fn renew(
+    partitions: &Partitions,
+    parts: &[Part],
+    lease: Lease,
+    ttl: Option<Ttl>,
+) -> Result<Grant, Refusal> {
+    partitions
+        .call_each(parts, Operation::CheckRenewal(lease.clone()))
+        .await?;
+    partitions
+        .call_each(parts, Operation::Renew(lease, ttl))
+        .await
+        .map(join_grants)
+}
+
+struct SpanningSet<'a> {
+    partitions: &'a Partitions,
+    parts: &'a [Part],
+    acquire: &'a Acquire,
+    arrived: NodeTime,
+}
+
+impl SpanningSet<'_> {
+    /// `hang_up` ends the wait, but only while nothing is held.
+    async fn take(&self, hang_up: impl Future<Output = ()>) -> Result<Grant, Refusal> {
+        let surveys = self.ask(
+            self.partitions.next_id(),
+            Stage::Survey,
+            self.acquire.ticket,
+        );
+        let answers = join_all(surveys).await;
+        let ticket = answers.iter().filter_map(ticket_in).max();
+        let with_ticket = |refusal: Refusal| refusal.with_ticket(ticket);
+
+        let mut hang_up = std::pin::pin!(hang_up);
+        let mut found = self.judge(answers);
+        if found
+            .as_ref()
+            .is_ok_and(|verdict| *verdict != Verdict::Repeat)
+        {
+            found = self.hold(self.partitions.next_id(), ticket).await;
+        }
+        while matches!(found, Err(Refusal::Locked(..))) && !self.wait_left().is_zero() {
+            // The hold has the lower id, and so goes just ahead of the set's own place.
+            let hold_id = self.partitions.next_id();
+            let mut places = self.ask(self.partitions.next_id(), Stage::StandBy, ticket);
+            tokio::select! {
+                biased;
+                () = &mut hang_up => break,
+                standing = try_join_all(&mut places) => standing.map_err(with_ticket)?,
+            };
+            found = self.hold(hold_id, ticket).await;
+        }
+        let repeat = found.map_err(with_ticket)? == Verdict::Repeat;
+        self.confirm(repeat).await.map_err(with_ticket)
+    }
+
+    async fn hold(&self, id: RequestId, ticket: Option<Ticket>) -> Result<Verdict, Refusal> {
+        let found = self.judge(join_all(self.ask(id, Stage::Hold, ticket)).await);
+        if found.is_err() {
+            let undo = Operation::Undo(self.acquire.claim.lease.clone());
+            timeout(UNDO_TIMEOUT, self.partitions.call_each(self.parts, undo))
+                .await
+                .ok();
+        }
+        found
+    }
+
+    async fn confirm(&self, repeat: bool) -> Result<Grant, Refusal> {
+        let waited = self.partitions.node().now().since(self.arrived);
+        let confirm = Operation::Confirm(self.acquire.claim.clone());
+        match self.partitions.call_each(self.parts, confirm).await {
+            Ok(grants) => Ok(Grant {
+                waited,
+                repeat,
+                ..join_grants(grants)
+            }),
+            Err(Refusal::NotHeld(_)) => Err(Refusal::busy(
+                "part of the set ended before it was confirmed",
+            )),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    fn ask(&self, id: RequestId, stage: Stage, ticket: Option<Ticket>) -> Vec<Call<'_>> {
+        let wait = if stage == Stage::StandBy {
+            self.wait_left()
+        } else {
+            Duration::ZERO
+        };
+        let operation = Operation::Acquire(
+            Acquire {
+                wait,
+                ticket,
+                ..self.acquire.clone()
+            },
+            stage,
+        );
+        let call = |part: &Part| self.partitions.call_as(id, part.clone(), operation.clone());
+        self.parts.iter().map(call).collect()
+    }
+
+    fn wait_left(&self) -> Duration {
+        (self.arrived + self.acquire.wait).since(self.partitions.node().now())
+    }
+
+    /// What the answers of the parts come to for the whole set.
+    fn judge(&self, mut answers: Vec<Answer>) -> Result<Verdict, Refusal> {
+        let verdict_in = |answer: &Answer| match answer {
+            Ok(Success::Clear(verdict, _)) => Ok(*verdict),
+            Ok(_) => unreachable!("a stage of an acquire is answered with `Clear`"),
+            Err(Refusal::Locked(..)) => Ok(Verdict::Taken),
+            Err(refusal) => Err(refusal.clone()),
+        };
+        let verdicts = answers
+            .iter()
+            .map(verdict_in)
+            .collect::<Result<Vec<_>, _>>()?;
+        match Verdict::of_set(verdicts.into_iter().enumerate()) {
+            (part, Verdict::Mismatch) => {
+                Err(Refusal::LeaseMismatch(self.parts[part].keys[0].clone()))
+            }
+            (part, verdict) => answers.swap_remove(part).map(|_| verdict),
+        }
+    }
+}
+
+fn ticket_in(answer: &Answer) -> Option<Ticket> {
+    match answer {
+        Ok(Success::Clear(_, ticket)) => Some(*ticket),
+        Err(Refusal::Locked(_, ticket)) => *ticket,
+        _ => None,
+    }
+}
+
+fn join_grants(parts: Vec<Success>) -> Grant {
+    let join = |mut whole: Grant, part: Grant| {
+        whole.holders.extend(part.holders);
+        whole.left = whole.left.min(part.left);
+        whole.waited = whole.waited.min(part.waited);
+        whole
+    };
+    parts
+        .into_iter()
+        .map(Success::into_grant)
+        .reduce(join)
+        .expect("a set has parts")
 }

@@ -1,13 +1,16 @@
 //! One stream of events, with no gap between a key's state and what follows it.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Service,
     events::{Mailbox, Topic, Update},
     health::Obstacle,
+    partitions::Partitions,
 };
 use crate::lock::Stamp;
 
@@ -17,7 +20,7 @@ const LOOK: Duration = Duration::from_secs(1);
 
 /// A subscription to events. Dropping it unsubscribes.
 pub struct Watch {
-    service: Service,
+    partitions: Arc<Partitions>,
     topic: Topic,
     mailbox: Mailbox,
     /// Updates to deliver before those in the mailbox.
@@ -27,38 +30,33 @@ pub struct Watch {
     look_at: Instant,
 }
 
-impl Service {
-    /// Follows `topic`. Whatever is committed after this returns is delivered, or `Lagged` is.
-    pub async fn watch(&self, topic: Topic) -> Watch {
-        let mailbox = self.node.events.join(&topic);
-        let mut watch = Watch {
-            service: self.clone(),
+impl Watch {
+    pub(super) async fn open(partitions: Arc<Partitions>, topic: Topic) -> Self {
+        let node = partitions.node();
+        let mailbox = node.streams.join(&topic);
+        let obstacle = node.health.readiness().obstacle;
+        let mut watch = Self {
+            partitions,
             topic,
             mailbox,
             pending: Vec::new(),
             synced: None,
             look_at: Instant::now(),
         };
-        match self.readiness().obstacle {
+        match obstacle {
             Some(Obstacle::StoreDown(cause)) => watch.pending.push(Update::StoreDown(cause)),
             _ => watch.look().await,
         }
         watch
     }
 
-    /// How many streams are open.
-    pub fn watchers(&self) -> usize {
-        self.node.events.count()
-    }
-}
-
-impl Watch {
     /// The next updates, at least one. `None` once the node is shutting down.
     pub async fn next(&mut self) -> Option<Vec<Update>> {
         while self.pending.is_empty() {
             let mut arrived = Vec::new();
             let receive = self.mailbox.updates.recv_many(&mut arrived, 256);
-            if self.synced.is_none() || (self.service.shared && matches!(self.topic, Topic::Key(_)))
+            if self.synced.is_none()
+                || (self.partitions.are_shared() && matches!(self.topic, Topic::Key(_)))
             {
                 match timeout_at(self.look_at, receive).await {
                     Ok(0) => return None,
@@ -98,12 +96,20 @@ impl Watch {
     async fn look(&mut self) {
         match &self.topic {
             Topic::Key(key) => {
-                if let (Ok(state), None) = (self.service.inspect(key.clone()).await, self.synced) {
+                if let (Ok(state), None) = (self.partitions.inspect(key.clone()).await, self.synced)
+                {
                     self.synced = Some(state.stamp);
                     self.pending.push(Update::State(Box::new(state)));
                 }
             }
-            Topic::Prefixes(_) => self.synced = self.service.barrier().await.ok().map(|()| 0),
+            Topic::Prefixes(_) => {
+                self.synced = self
+                    .partitions
+                    .commit_everywhere()
+                    .await
+                    .ok()
+                    .map(|()| Stamp::ZERO)
+            }
         }
         self.look_at = Instant::now() + LOOK;
     }
@@ -111,6 +117,9 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.service.node.events.leave(&self.topic, &self.mailbox);
+        self.partitions
+            .node()
+            .streams
+            .leave(&self.topic, &self.mailbox);
     }
 }

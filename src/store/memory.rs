@@ -4,29 +4,32 @@ use std::sync::{Mutex, MutexGuard};
 
 use futures_util::future::{BoxFuture, ready};
 
-use super::{Commit, Page, Receipt, Store, StoreError, Table, random_id, wall_clock};
+use super::{
+    contract::{Capabilities, Commit, Page, Receipt, Store, StoreError},
+    host,
+    model::Model,
+};
 
-pub struct MemoryStore(Mutex<Table>);
+pub struct MemoryStore(Mutex<Model>);
 
 impl MemoryStore {
     pub fn new() -> Self {
-        Self(Mutex::new(Table::new(random_id(), random_id())))
+        Self(Mutex::new(Model::new(Capabilities { shared: false })))
     }
 
-    fn table(&self) -> MutexGuard<'_, Table> {
+    fn model(&self) -> MutexGuard<'_, Model> {
         self.0
             .lock()
-            .expect("nothing panics while it holds the table")
+            .expect("nothing panics while it holds the model")
     }
 }
 
 impl Store for MemoryStore {
     fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>> {
-        Box::pin(ready(Ok(self.table().apply(
-            &commit,
-            wall_clock(),
-            |_, _| {},
-        ))))
+        let applied = self
+            .model()
+            .commit(&commit, host::circumstances(), |_, _| {});
+        Box::pin(ready(Ok(applied.receipt)))
     }
 
     fn scan(
@@ -35,6 +38,9 @@ impl Store for MemoryStore {
         cursor: String,
         limit: usize,
     ) -> BoxFuture<'_, Result<Page, StoreError>> {
-        Box::pin(ready(Ok(self.table().scan(&prefix, &cursor, limit))))
+        Box::pin(ready(Ok(self
+            .model()
+            .table()
+            .scan(&prefix, &cursor, limit))))
     }
 }

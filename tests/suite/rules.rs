@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use latchd::lock::{
-    Claim, Delegate, Draft, Fence, Grave, Holder, Lease, LineSummary, MILLISECOND, Memory, Micros,
-    Mode, Record, SECOND, Verdict,
+    Claim, Delegate, Draft, Fence, Grave, Holder, Lease, LineSummary, Memory, Mode, NodeId, Place,
+    Record, Stamp, StoreTime, Ticket, Unreadable, Verdict,
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
-const START: Micros = 1_800_000_000 * SECOND;
+const START: StoreTime = StoreTime::from_micros(1_800_000_000_000_000);
+const SECOND: Duration = Duration::from_secs(1);
 const MAX_HOLDERS: u32 = 4;
 
 #[derive(Debug, Clone)]
@@ -32,7 +33,7 @@ enum Step {
 }
 
 /// Some steps that share a commit, and how long after the last commit it is drawn up and runs.
-type Batch = (Vec<Step>, Micros, Micros);
+type Batch = (Vec<Step>, Duration, Duration);
 
 fn batches() -> impl Strategy<Value = Vec<Batch>> {
     let (client, ttl_ms) = (|| 0..6_u8, || 100..3000_u64);
@@ -52,11 +53,27 @@ fn batches() -> impl Strategy<Value = Vec<Batch>> {
     prop::collection::vec(
         (
             prop::collection::vec(step, 1..4),
-            10..SECOND,
-            0..50 * MILLISECOND,
+            micros(10..1_000_000),
+            micros(0..50_000),
         ),
         1..40,
     )
+}
+
+fn micros(range: std::ops::Range<u64>) -> impl Strategy<Value = Duration> {
+    range.prop_map(Duration::from_micros)
+}
+
+fn draft(record: Record, node: u64, now: StoreTime) -> Draft {
+    Draft::new("k".parse().unwrap(), record, NodeId(node), now)
+}
+
+fn stamp(at: StoreTime) -> Stamp {
+    Stamp(at.as_micros())
+}
+
+fn decode(bytes: &[u8], at: StoreTime) -> Result<Record, Unreadable> {
+    Record::decode(bytes, stamp(at), at)
 }
 
 fn lease(client: u8) -> Lease {
@@ -64,31 +81,31 @@ fn lease(client: u8) -> Lease {
 }
 
 /// Runs the batches, and returns the time and the record after each commit.
-fn run(batches: &[Batch]) -> Vec<(Micros, Record)> {
+fn run(batches: &[Batch]) -> Vec<(StoreTime, Record)> {
     let mut states = vec![(START, Record::default())];
     for (steps, gap, latency) in batches {
         let (before, record) = states.last().unwrap().clone();
-        let (now, at) = (before + gap, before + gap + latency);
-        let mut draft = Draft::new(record, 1, now);
+        let (now, at) = (before + *gap, before + *gap + *latency);
+        let mut draft = draft(record, 1, now);
         draft.drop_stale();
         let promises: Vec<_> = steps
             .iter()
-            .filter_map(|step| apply(&mut draft, step, now))
+            .filter_map(|step| apply(&mut draft, step))
             .collect();
-        if at >= draft.not_after {
+        if at >= draft.valid_until() {
             continue;
         }
-        let stored = (!draft.record.is_empty())
-            .then(|| Record::decode(&draft.record.encode(), at, at).unwrap());
+        let stored =
+            (!draft.record().is_empty()).then(|| decode(&draft.record().encode(), at).unwrap());
         let stored = stored.unwrap_or_default();
         for (mut promised, ttl_ms) in promises {
-            promised.settle(at, at);
+            promised.settle(stamp(at), at);
             let kept = stored
                 .holders
                 .iter()
                 .find(|holder| holder.fence == promised.fence);
             assert!(
-                promised.expires_at >= at + ttl_ms * MILLISECOND,
+                promised.expires_at >= at + Duration::from_millis(ttl_ms),
                 "a term starts at its commit"
             );
             assert!(
@@ -101,7 +118,7 @@ fn run(batches: &[Batch]) -> Vec<(Micros, Record)> {
     states
 }
 
-fn apply(draft: &mut Draft, step: &Step, now: Micros) -> Option<(Holder, u64)> {
+fn apply(draft: &mut Draft, step: &Step) -> Option<(Holder, u64)> {
     let ttl = |millis| Duration::from_millis(millis).try_into().unwrap();
     match *step {
         Step::Acquire {
@@ -117,7 +134,7 @@ fn apply(draft: &mut Draft, step: &Step, now: Micros) -> Option<(Holder, u64)> {
                 } else {
                     Mode::Exclusive
                 },
-                min_hold_ms * MILLISECOND,
+                Duration::from_millis(min_hold_ms),
             );
             let claim = Claim {
                 lease: lease(client),
@@ -127,7 +144,11 @@ fn apply(draft: &mut Draft, step: &Step, now: Micros) -> Option<(Holder, u64)> {
                 ttl: ttl(ttl_ms),
                 min_hold,
             };
-            (draft.judge(&claim, now, MAX_HOLDERS) == Verdict::Free)
+            let place = Place {
+                ticket: draft.next_ticket(None),
+                waiter: 0,
+            };
+            (draft.judge(&claim, place, None, MAX_HOLDERS) == Verdict::Free)
                 .then(|| (draft.grant(&claim).clone(), ttl_ms))
         }
         Step::Renew { client, ttl_ms } => draft
@@ -161,7 +182,7 @@ proptest! {
         for pair in run(&batches).windows(2) {
             let [(_, before), (at, after)] = pair else { unreachable!() };
             for holder in &after.holders {
-                prop_assert!(holder.expires_at < at + 3 * SECOND);
+                prop_assert!(holder.expires_at < *at + 3 * SECOND);
                 match before.holders.iter().find(|old| old.fence == holder.fence) {
                     Some(old) => prop_assert!(holder.expires_at >= old.expires_at && holder.lease == old.lease),
                     None => prop_assert!(highest.replace(holder.fence) < Some(holder.fence)),
@@ -171,13 +192,13 @@ proptest! {
     }
 
     #[test]
-    fn time_alone_frees_a_key_exactly_when_its_holders_are_done(batches in batches(), later in 0..4 * SECOND) {
+    fn time_alone_frees_a_key_exactly_when_its_holders_are_done(batches in batches(), later in micros(0..4_000_000)) {
         let (at, record) = run(&batches).pop().unwrap();
         let staying = record.holders.iter().filter(|holder| holder.frees_at() > at + later).map(|holder| holder.fence);
         let staying: Vec<_> = staying.collect();
-        let mut draft = Draft::new(record, 2, at + later);
+        let mut draft = draft(record, 2, at + later);
         draft.drop_stale();
-        prop_assert_eq!(fences(&draft.record), staying);
+        prop_assert_eq!(fences(draft.record()), staying);
     }
 
     #[test]
@@ -187,12 +208,12 @@ proptest! {
         let ever = || states.iter().flat_map(|(_, record)| &record.holders);
         let mut memories: Vec<_> = ever().filter(|_| rng.bool()).chain(&latest.holders).cloned().map(Memory::Holder).collect();
         let gone = ever().filter(|holder| !fences(latest).contains(&holder.fence));
-        memories.extend(gone.map(|holder| Memory::Gone(holder.fence, u64::MAX)));
+        memories.extend(gone.map(|holder| Memory::Gone(holder.fence, Stamp::MAX)));
         rng.shuffle(&mut memories);
 
-        let mut draft = Draft::new(states[rng.usize(..states.len())].1.clone(), 1, *now);
+        let mut draft = draft(states[rng.usize(..states.len())].1.clone(), 1, *now);
         memories.iter().for_each(|memory| draft.write_back(memory));
-        prop_assert_eq!(&draft.record.holders, &latest.holders);
+        prop_assert_eq!(&draft.record().holders, &latest.holders);
     }
 
     /// In the classic lock, an empty or unreadable value counts as success.
@@ -200,10 +221,10 @@ proptest! {
     fn damaged_bytes_never_read_as_a_free_key(batches in batches(), cut: prop::sample::Index, byte: u8) {
         let bytes = run(&batches).pop().unwrap().1.encode();
         let position = cut.index(bytes.len());
-        prop_assert!(Record::decode(&bytes[..position], START, START).is_err());
+        prop_assert!(decode(&bytes[..position], START).is_err());
         let mut changed = bytes;
         changed[position] = byte;
-        prop_assert!(Record::decode(&changed, START, START).ok().is_none_or(|record| !record.is_empty()));
+        prop_assert!(decode(&changed, START).ok().is_none_or(|record| !record.is_empty()));
     }
 }
 
@@ -215,34 +236,38 @@ fn one_holder() -> Record {
         ttl_ms: 1000,
         min_hold_ms: 500,
     };
-    run(&[(vec![acquire], 10, 0)]).pop().unwrap().1
+    run(&[(vec![acquire], Duration::from_micros(10), Duration::ZERO)])
+        .pop()
+        .unwrap()
+        .1
 }
 
 #[test]
 fn a_record_with_an_impossible_time_is_unreadable() {
     let mut record = one_holder();
-    record.holders[0].expires_at = u64::MAX;
-    assert!(Record::decode(&record.encode(), START, START).is_err());
+    record.holders[0].expires_at = StoreTime::NEVER;
+    assert!(decode(&record.encode(), START).is_err());
 }
 
 /// What a release has stored must open in every later one, so these bytes never change within a version.
 #[test]
 fn the_encoding_is_that_of_format_version_1() {
     let mut record = one_holder();
+    let ticket = |nth| Ticket(START.as_micros() + nth);
     let line = LineSummary {
-        first: START,
-        first_barrier: Some(START + 1),
-        last: START + 2,
+        first: ticket(0),
+        first_barrier: Some(ticket(1)),
+        last: ticket(2),
         count: 3,
     };
     record.queue.push(Delegate {
-        node: 7,
+        node: NodeId(7),
         line,
         deadline: START + SECOND,
     });
     record.graves.push(Grave {
         fence: record.holders[0].fence,
-        version: START,
+        version: stamp(START),
         until: START + SECOND,
     });
     let expected = "0110636c69656e742d303030303030303031000101028a80e2c4f2a29903c0843d8a80e2c4f2a299038a80e2c4f2a299\

@@ -6,8 +6,8 @@
 use std::{cell::RefCell, collections::HashMap, fmt::Write, rc::Rc, time::Duration};
 
 use latchd::{
-    lock::{Claim, Fence, Lease, Micros, Mode, micros},
-    service::{Acquire, Grant, KeyState, Keys, Refusal, Service, Ticket},
+    lock::{Claim, Fence, Keys, Lease, Mode, Ticket},
+    service::{Acquire, Grant, KeyState, Refusal, Service},
 };
 use tokio::{
     task::{AbortHandle, LocalSet, spawn_local},
@@ -81,15 +81,17 @@ async fn play(script: &str) -> String {
             )),
             ["crash", "node", node] => stage.world.crash(node.parse::<usize>().unwrap() - 1),
             ["store", "is", "flushed"] => store().flush(0),
-            ["store", "takes", "a", "snapshot"] => snapshot = Some(store().tables[0].clone()),
+            ["store", "takes", "a", "snapshot"] => {
+                snapshot = Some(store().partitions[0].model.clone())
+            }
             ["store", "restarts", "from", "the", "snapshot"] => {
                 store().replace(0, snapshot.clone().unwrap())
             }
             ["store", "clock", "steps", "forward", time] => {
-                store().clock_zero += micros(duration(time))
+                store().step_clock(duration(time).as_micros() as i64)
             }
             ["store", "clock", "steps", "back", time] => {
-                store().clock_zero -= micros(duration(time))
+                store().step_clock(-(duration(time).as_micros() as i64))
             }
             ["store", "refuses"] => _ = set_links(LinkState::Refusing),
             ["store", "hangs"] => _ = set_links(LinkState::Hanging),
@@ -180,7 +182,7 @@ impl Stage {
                 };
                 let (ttl, min_hold) = (
                     ttl.unwrap_or(latchd::lock::Ttl::DEFAULT),
-                    time("min_hold").map_or(0, micros),
+                    time("min_hold").unwrap_or_default(),
                 );
                 let claim = Claim {
                     lease,
@@ -197,7 +199,7 @@ impl Stage {
                         Acquire {
                             claim,
                             named: true,
-                            wait: time("wait").map_or(0, micros),
+                            wait: time("wait").unwrap_or_default(),
                             ticket,
                         },
                     )
@@ -252,7 +254,7 @@ impl Stage {
             format!(
                 "{} ({} left)",
                 holder.owner.as_ref().unwrap(),
-                seconds(holder.frees_at() - state.now)
+                seconds(holder.frees_at().since(state.now))
             )
         };
         let holders = state
@@ -274,6 +276,6 @@ fn duration(text: &str) -> Duration {
     humantime::parse_duration(text).unwrap()
 }
 
-fn seconds(time: Micros) -> String {
-    format!("{:.1}s", time as f64 / 1e6)
+fn seconds(time: Duration) -> String {
+    format!("{:.1}s", time.as_secs_f64())
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use std::time::Duration;
+
 use axum::{
     extract::State,
     http::{HeaderValue, StatusCode, header},
@@ -23,8 +25,8 @@ use crate::{
         tokens::Role,
         view,
     },
-    lock::{Key, Lease},
-    service::{Grant, Keys, Refusal},
+    lock::{Key, Keys, Lease},
+    service::{Grant, Refusal},
 };
 
 /// A set with more bytes of keys is left out of its `Location`, which proxies would refuse.
@@ -94,7 +96,7 @@ async fn acquire(
 ) -> Result<(api::Term, Option<Grant>), Failure> {
     let fail_open = params.fail_open == Some(true);
     let request = checks::acquire(params, app.service.limits().max_holders)?;
-    let waits = request.wait > 0;
+    let waits = request.wait > Duration::ZERO;
     let degraded_claim = fail_open.then(|| request.claim.clone());
 
     let refusal = match app.service.acquire(keys, request).await {

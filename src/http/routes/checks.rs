@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use crate::{
     api::{AcquireParams, Span},
-    lock::{Claim, Fence, Invalid, Lease, Micros, Mode, SECOND, Ttl, micros},
-    service::{Acquire, Ticket},
+    lock::{Claim, Fence, Invalid, Lease, Mode, Ticket, Ttl},
+    service::Acquire,
 };
 
-const MAX_WAIT: Micros = 3600 * SECOND;
+const MAX_WAIT: Duration = Duration::from_secs(3600);
 
 /// A ticket is a time. A 0 or a 1 from a careless client must not jump the queue.
-const EARLIEST_TICKET: Ticket = 1_000_000_000 * SECOND;
+const EARLIEST_TICKET: Ticket = Ticket(1_000_000_000_000_000);
 
 pub fn acquire(params: AcquireParams, max_holders: u32) -> Result<Acquire, Invalid> {
     let mode = mode(params.mode, params.limit, max_holders)?;
@@ -20,7 +20,7 @@ pub fn acquire(params: AcquireParams, max_holders: u32) -> Result<Acquire, Inval
         return invalid("`wait` must be between 0 and 1h; join longer waits with `ticket`");
     }
     let min_hold = length(params.min_hold);
-    if min_hold > Ttl::MAX.micros() {
+    if min_hold > Ttl::MAX.duration() {
         return invalid("`min_hold` must be between 0 and 30d");
     }
     let ticket = unless_blank(params.ticket.as_deref())
@@ -77,12 +77,12 @@ fn mode(mode: Option<Mode>, limit: Option<u32>, max_holders: u32) -> Result<Mode
     Ok(Mode::Shared)
 }
 
-fn length(span: Option<Span>) -> Micros {
-    micros(span.map_or(Duration::ZERO, |Span(duration)| duration))
+fn length(span: Option<Span>) -> Duration {
+    span.map_or(Duration::ZERO, |Span(duration)| duration)
 }
 
 fn ticket(text: &str) -> Result<Ticket, Invalid> {
-    match text.parse() {
+    match text.parse().map(Ticket) {
         Ok(ticket) if ticket >= EARLIEST_TICKET => Ok(ticket),
         _ => invalid("`ticket` must be one from a 409 or a 503; leave it out on a first try"),
     }

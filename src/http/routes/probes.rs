@@ -12,7 +12,6 @@ use crate::{
     api::{Code, Health, Problem},
     http::{app::App, extractors::Caller, failure::Failure, view},
     service::Obstacle,
-    store::StoreError,
 };
 
 /// Is the process up?
@@ -73,6 +72,6 @@ fn unready(obstacle: Obstacle) -> Failure {
             Code::StoreUnavailable,
             "the store is being joined or is recovering; wait a few seconds",
         ),
-        Obstacle::StoreFull => Failure::new(Code::StoreUnavailable, StoreError::Full.to_string()),
+        Obstacle::StoreFull(advice) => Failure::new(Code::StoreUnavailable, advice),
     }
 }

@@ -23,7 +23,8 @@ use crate::{
         middleware::{REQUEST_ID, new_request_id},
         tokens::{Role, Token},
     },
-    service::{Keys, Refusal},
+    lock::Keys,
+    service::Refusal,
 };
 
 /// Release a lease, or break a lock

@@ -17,7 +17,8 @@ use crate::{
         tokens::{Role, Token},
         view,
     },
-    service::{Grant, Keys},
+    lock::Keys,
+    service::Grant,
 };
 
 /// Renew a lease

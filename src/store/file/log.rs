@@ -17,7 +17,12 @@ use rusqlite::{Connection, ErrorCode};
 use super::row::{self, Head};
 use crate::{
     lock::Stamp,
-    store::{FORMAT_VERSION, Table, random_id},
+    store::{
+        contract::{FORMAT_VERSION, StoreId},
+        host::random_id,
+        model::Model,
+        table::Table,
+    },
 };
 
 const MARKER: &str = "marker";
@@ -83,7 +88,7 @@ impl From<rusqlite::Error> for Fault {
 
 impl Log {
     /// Opens or creates the log. Also returns its records, and its length in bytes.
-    pub fn open(folder: &Path) -> Result<(Self, Table, usize), String> {
+    pub fn open(folder: &Path) -> Result<(Self, Model, usize), String> {
         Self::load(folder).map_err(|fault| format!("the store in {} {fault}", folder.display()))
     }
 
@@ -107,7 +112,7 @@ impl Log {
         )
     }
 
-    fn load(folder: &Path) -> Result<(Self, Table, usize), Fault> {
+    fn load(folder: &Path) -> Result<(Self, Model, usize), Fault> {
         fs::DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -152,10 +157,10 @@ impl Log {
 
         let head = Head {
             store_id: random_id(),
-            last_stamp: 0,
+            last_stamp: Stamp::ZERO,
             first_row: 1,
         };
-        let mut table = Table::new(head.store_id, random_id());
+        let mut table = Table::default();
         let mut log = Self {
             database,
             marker,
@@ -173,13 +178,14 @@ impl Log {
         }
         // Saves a new store's id, and shows now rather than later whether the disk takes writes.
         log.write(&Append {
-            last_stamp: table.header.last_stamp,
+            last_stamp: log.head.last_stamp,
             ..Append::default()
         })?;
         log.write_marker()?;
         log.marker.sync_all()?;
         File::open(folder)?.sync_all()?;
-        Ok((log, table, bytes))
+        let model = Model::restored(StoreId(log.head.store_id), log.head.last_stamp, table);
+        Ok((log, model, bytes))
     }
 
     fn replay(&mut self, table: &mut Table) -> Result<usize, Fault> {

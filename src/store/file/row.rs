@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    lock::{Key, Micros, Stamp},
-    store::{Stored, Table},
+    lock::{Key, Stamp, StoreTime},
+    store::{contract::Stored, table::Table},
 };
 
 /// About what a row takes on disk beside its entries.
@@ -20,7 +20,7 @@ pub struct Head {
 }
 
 /// A key, and its new record or none.
-type Entry<'a, K> = (K, Option<(Stamp, Micros, &'a [u8])>);
+type Entry<'a, K> = (K, Option<(Stamp, StoreTime, &'a [u8])>);
 
 pub fn put(entries: &mut Vec<u8>, key: &Key, stored: Option<&Stored>) {
     let entry: Entry<&Key> = (
@@ -58,6 +58,6 @@ pub fn replay(row: &[u8], table: &mut Table) -> Option<Head> {
         );
         rest = tail;
     }
-    (table.header.store_id, table.header.last_stamp) = (head.store_id, head.last_stamp);
+
     Some(head)
 }

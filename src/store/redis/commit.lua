@@ -1,5 +1,5 @@
 -- Compares and writes the records of one partition. It knows nothing about locks.
--- The `#!lua` line is put in front when the script is loaded; see script.rs.
+-- It must do just what ../model.rs does. script.rs puts the `#!lua` line and the constants in front.
 --
 -- KEYS[1]  the partition's hash
 -- ARGV[1]  the commit's beliefs, packed as COMMIT below
@@ -15,13 +15,11 @@
 -- A value is an 8-byte stamp, an 8-byte time and the body. While its next write is reserved,
 -- 'R', an 8-byte deadline and an 8-byte node stand in front. A stamp never starts with 'R'.
 
-local VERSION = '1'
 local COMMIT, RECEIPT = '>c8I8I8I8I8I8I8I4I4BBBB', '>I8I8I8I8I8I8I8I8I8BB'
-local GRACE, GRACE_STEP, GRACE_CAP, WATCH = 2e6, 1e6, 60e6, 3e6
 local NORMAL, LONG_RECOVERY = 0, 2
 local CHUNK = 2000 -- `unpack` fails at about 8,000 values
 
-local hash, identity, fates = KEYS[1], ARGV[2], ARGV[5]
+local hash, identity, groups = KEYS[1], ARGV[2], ARGV[5]
 local node, known_id, known_epoch, random, seen, not_before, not_after,
   grants, reserve_for, phase, restart, watching, with_events = struct.unpack(COMMIT, ARGV[1])
 local n = (#ARGV - 6) / 3
@@ -63,8 +61,8 @@ end
 if last < seen then
   last, dirty = seen, true
 end
-if watching == 1 and watched_until < now + WATCH - 5e5 then
-  watched_until, dirty = now + WATCH, true
+if watching == 1 and watched_until < now + WATCH_LIFE - HEARTBEAT then
+  watched_until, dirty = now + WATCH_LIFE, true
 end
 local watched = watched_until > now
 
@@ -85,20 +83,20 @@ if epoch == known_epoch and now >= not_before and now < not_after
     local won
     if value then won = expected ~= '' and sub(value, 1, 8) == expected else won = expected == '' end
     if not won then
-      local reserved = false
+      local reserved = 0
       if value and #value > 17 and sub(value, 1, 1) == 'R' then
         local deadline, holder = struct.unpack('>I8c8', value, 2)
-        reserved = holder ~= node and now < deadline and deadline < now + 1e6
+        if holder ~= node and now < deadline and deadline <= now + LONGEST_RESERVATION then reserved = deadline end
         value = sub(value, 18)
-        won = sub(value, 1, 8) == expected and (not reserved or ARGV[6 + 2 * n + i] == '')
+        won = sub(value, 1, 8) == expected and (reserved == 0 or ARGV[6 + 2 * n + i] == '')
       end
       if not won then
-        local group, reserve = struct.unpack('>c4B', fates, 5 * i - 4)
+        local group, reserve = struct.unpack('>c4B', groups, 5 * i - 4)
         lost_groups = lost_groups or {}
         lost_groups[group], lost_list[#lost_list + 1] = true, group
-        reply[#reply + 1] = i - 1
+        reply[#reply + 1] = struct.pack('>I8I8', i - 1, reserved)
         reply[#reply + 1] = value
-        if reserve == 1 and value and not reserved and sub(value, 1, 1) == '\0' then
+        if reserve == 1 and value and reserved == 0 and sub(value, 1, 1) == '\0' then
           put(ARGV[6 + i], struct.pack('>c1I8c8', 'R', now + reserve_for, node) .. value)
         end
       end
@@ -109,7 +107,7 @@ if epoch == known_epoch and now >= not_before and now < not_after
   local prefix, deletes, wrote = struct.pack('>I8I8', stamp, now), {}, false
   for i = 1, n do
     local body = ARGV[6 + 2 * n + i]
-    if body ~= '' and not (lost_groups and lost_groups[sub(fates, 5 * i - 4, 5 * i - 1)]) then
+    if body ~= '' and not (lost_groups and lost_groups[sub(groups, 5 * i - 4, 5 * i - 1)]) then
       if body == '-' then deletes[#deletes + 1] = ARGV[6 + i] else put(ARGV[6 + i], prefix .. body) end
       wrote = true
     end

@@ -8,15 +8,13 @@ use redis::{
 };
 
 use super::{
-    RedisOptions,
+    options::RedisOptions,
     url::{Address, RedisUrl},
 };
-use crate::store::StoreError;
+use crate::{store::contract::StoreError, timing::REPLY_TIMEOUT};
 
 /// Short enough to notice a Redis that is back, and sit out its grace, within 3 s.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(700);
-/// Just past a commit's `not_after`, and well short of the grace that a write-back must meet.
-const REPLY_TIMEOUT: Duration = Duration::from_millis(1200);
 
 /// What a Redis process is, in the words of `HELLO`.
 #[derive(Clone, Copy, PartialEq)]

@@ -21,9 +21,13 @@ use super::{
     url::{Address, Kind},
 };
 use crate::store::{
-    Commit, FORMAT_VERSION, Notice, Receipt, StoreError, awake::give_way, random_id,
+    awake::give_way,
+    contract::{Commit, FORMAT_VERSION, Notice, Receipt, StoreError},
+    host::random_id,
 };
 
+const FULL: &str =
+    "the store is out of memory, so it takes no new locks; free some, or raise `maxmemory`";
 /// How long a write waits for a replica before it counts that replica as missing.
 const WAIT_MS: u32 = 250;
 const NEAR: Duration = Duration::from_micros(100);
@@ -50,7 +54,7 @@ pub struct Link {
 struct State {
     /// `INFO` is denied, so it is not asked again.
     blind: bool,
-    mute: bool,
+    without_notices: bool,
     /// The last round trip took less than [`NEAR`].
     near: bool,
 }
@@ -108,7 +112,7 @@ impl Link {
                 .await
                 .is_ok();
         let state = State {
-            mute: !heard,
+            without_notices: !heard,
             blind: false,
             near: false,
         };
@@ -129,18 +133,18 @@ impl Link {
         };
         let mut receipt = match self.run(&STRICT, names, &identity, commit).await {
             Err(Fault {
-                error: StoreError::Full,
+                error: StoreError::Full(_),
                 ..
             }) if commit.grants == 0 => {
                 let mut receipt = self.run(&LENIENT, names, &identity, commit).await?;
-                receipt.header.full = true;
+                receipt.full = Some(FULL);
                 receipt
             }
             outcome => outcome?,
         };
         let mut state = self.state();
-        state.mute |= receipt.header.mute;
-        receipt.header.mute = state.mute;
+        state.without_notices |= receipt.without_notices;
+        receipt.without_notices = state.without_notices;
         Ok(receipt)
     }
 
@@ -293,7 +297,7 @@ impl Link {
         let redis = format!("Redis at {}", self.primary);
         let cause = format!("{redis} answered {code} {details}");
         let error = match code {
-            "OOM" => StoreError::Full,
+            "OOM" => StoreError::Full(FULL),
             "FORMAT" => StoreError::Unusable(format!(
                 "{redis} holds locks in format version {details}, and this latchd reads only {FORMAT_VERSION}; \
                  run a newer latchd, or choose another `--redis-prefix`"

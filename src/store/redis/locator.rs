@@ -16,12 +16,9 @@ use super::{
     dial::{Dialer, Role},
     url::{Address, Kind},
 };
-use crate::store::StoreError;
+use crate::{store::contract::StoreError, timing::VOTE_LIFE};
 
 const POLL: Duration = Duration::from_millis(100);
-/// How long a vote counts. It is half the grace, so a replaced primary has stopped
-/// granting, and its nodes have written back, before its successor starts.
-const VOTE_LIFE: Duration = Duration::from_secs(1);
 /// How long to wait for votes that are on their way.
 const PATIENCE: Duration = Duration::from_millis(500);
 

@@ -3,7 +3,7 @@
 use super::{link::Link, script};
 use crate::{
     lock::Key,
-    store::{Page, StoreError, Stored},
+    store::contract::{Page, StoreError, Stored},
 };
 
 /// The most fields to make Redis look at in one command.

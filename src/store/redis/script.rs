@@ -5,7 +5,13 @@ use std::sync::LazyLock;
 use bytes::{Buf, BufMut};
 use redis::{Cmd, Script, Value};
 
-use crate::store::{Commit, Header, Notice, Receipt, Stored, Write};
+use crate::{
+    lock::{Stamp, StoreTime},
+    store::contract::{
+        Commit, Epoch, FORMAT_VERSION, Header, LostCompare, Notice, Receipt, StoreId, Stored, Write,
+    },
+    timing::{GRACE, GRACE_CAP, GRACE_STEP, HEARTBEAT, LONGEST_RESERVATION, WATCH_LIFE},
+};
 
 /// The header's field. No key has a control character, so none can collide with it.
 const HEADER_FIELD: &str = "\x01header";
@@ -29,7 +35,19 @@ pub struct Names {
 
 impl Variant {
     fn new(first_line: &str) -> Self {
-        let source = format!("{first_line}\n{}", include_str!("commit.lua"));
+        let mut source = format!("{first_line}\nlocal VERSION = '{FORMAT_VERSION}'\n");
+        let spans = [
+            ("GRACE", GRACE),
+            ("GRACE_STEP", GRACE_STEP),
+            ("GRACE_CAP", GRACE_CAP),
+            ("HEARTBEAT", HEARTBEAT),
+            ("LONGEST_RESERVATION", LONGEST_RESERVATION),
+            ("WATCH_LIFE", WATCH_LIFE),
+        ];
+        for (name, span) in spans {
+            source += &format!("local {name} = {}\n", span.as_micros());
+        }
+        source += include_str!("commit.lua");
         Self {
             hash: Script::new(&source).get_hash().into(),
             source,
@@ -39,20 +57,19 @@ impl Variant {
     /// `nonce` is random. It names a new epoch if one begins, and comes back in the receipt.
     pub fn call(&self, names: &Names, identity: &str, commit: &Commit, nonce: u64) -> Cmd {
         let mut beliefs = Vec::with_capacity(68);
-        let Commit {
-            node,
-            store_id,
-            epoch,
-            seen,
-            not_before,
-            not_after,
-            ..
-        } = *commit;
-        for number in [node, store_id, epoch, nonce, seen, not_before, not_after] {
+        for number in [
+            commit.node.0,
+            commit.store_id.0,
+            commit.epoch.0,
+            nonce,
+            commit.seen.0,
+            commit.not_before.as_micros(),
+            commit.not_after.as_micros(),
+        ] {
             beliefs.put_u64(number);
         }
         beliefs.put_u32(commit.grants);
-        beliefs.put_u32(commit.reserve_for.try_into().unwrap_or(u32::MAX));
+        beliefs.put_u32(commit.reserve_for.as_micros() as u32);
         beliefs.extend([
             commit.phase as u8,
             commit.restart.into(),
@@ -61,10 +78,10 @@ impl Variant {
         ]);
 
         let changes = &commit.changes;
-        let mut fates = Vec::with_capacity(5 * changes.len());
+        let mut groups = Vec::with_capacity(5 * changes.len());
         for change in changes {
-            fates.put_u32(change.group);
-            fates.put_u8(change.reserve.into());
+            groups.put_u32(change.group);
+            groups.put_u8(change.reserve.into());
         }
 
         let mut call = Cmd::with_capacity(
@@ -79,7 +96,7 @@ impl Variant {
             .arg(identity);
         call.arg(&names.channel)
             .arg(&commit.notes[..])
-            .arg(&fates[..])
+            .arg(&groups[..])
             .arg(HEADER_FIELD);
         for change in changes {
             call.arg(&*change.key);
@@ -88,7 +105,7 @@ impl Variant {
             call.arg(
                 change
                     .expected
-                    .map(u64::to_be_bytes)
+                    .map(|stamp| stamp.0.to_be_bytes())
                     .as_ref()
                     .map_or(&[][..], |stamp| stamp),
             );
@@ -123,35 +140,41 @@ pub fn receipt(reply: Value, nonce: u64) -> Option<Receipt> {
         grace_until,
         stamp,
     ] = numbers(&mut packed)?;
-    let &[watched, mute] = packed else {
+    let &[watched, unheard] = packed else {
         return None;
     };
-    let (watched, mute) = (watched == 1, mute == 1);
-    let header = Header {
-        store_id,
-        epoch,
-        previous_epoch,
-        survived,
-        last_stamp,
-        now,
-        grace_until,
-        watched,
-        mute,
-        full: false,
-    };
-    let lost = losses.chunks(2).map(|loss| match loss {
-        [Value::Int(index), Value::BulkString(value)] => {
-            Some((usize::try_from(*index).ok()?, Some(stored(value))))
-        }
-        [Value::Int(index), Value::Nil | Value::Boolean(false)] => {
-            Some((usize::try_from(*index).ok()?, None))
-        }
-        _ => None,
-    });
     Some(Receipt {
-        header,
-        stamp: (stamp != 0).then_some(stamp),
-        lost: lost.collect::<Option<_>>()?,
+        header: Header {
+            store_id: StoreId(store_id),
+            epoch: Epoch(epoch),
+            previous_epoch: Epoch(previous_epoch),
+            survived: Stamp(survived),
+            last_stamp: Stamp(last_stamp),
+            grace_until: StoreTime::from_micros(grace_until),
+        },
+        now: StoreTime::from_micros(now),
+        stamp: (stamp != 0).then_some(Stamp(stamp)),
+        lost: losses.chunks(2).map(lost_compare).collect::<Option<_>>()?,
+        watched: watched == 1,
+        without_notices: unheard == 1,
+        full: None,
+    })
+}
+
+fn lost_compare(pair: &[Value]) -> Option<LostCompare> {
+    let [Value::BulkString(packed), value] = pair else {
+        return None;
+    };
+    let [change, reserved_until] = numbers(&mut &packed[..])?;
+    let current = match value {
+        Value::BulkString(value) => Some(stored(value)),
+        Value::Nil | Value::Boolean(false) => None,
+        _ => return None,
+    };
+    Some(LostCompare {
+        change: change as usize,
+        current,
+        reserved_until: (reserved_until != 0).then_some(StoreTime::from_micros(reserved_until)),
     })
 }
 
@@ -162,17 +185,14 @@ pub fn stored(value: &[u8]) -> Stored {
     } else {
         value
     };
-    match numbers(&mut value) {
-        Some([stamp, at]) => Stored {
-            stamp,
-            at,
-            body: value.into(),
-        },
-        None => Stored {
-            stamp: 0,
-            at: 0,
-            body: [].into(),
-        },
+    let [stamp, at] = numbers(&mut value).unwrap_or_else(|| {
+        value = &[];
+        [0, 0]
+    });
+    Stored {
+        stamp: Stamp(stamp),
+        at: StoreTime::from_micros(at),
+        body: value.into(),
     }
 }
 
@@ -183,9 +203,9 @@ pub fn notice(mut message: &[u8]) -> Option<Notice> {
         .map(|_| message.try_get_u32().ok())
         .collect::<Option<_>>()?;
     Some(Notice {
-        epoch,
-        stamp,
-        at,
+        epoch: Epoch(epoch),
+        stamp: Stamp(stamp),
+        at: StoreTime::from_micros(at),
         lost_groups,
         notes: message.into(),
     })

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use latchd::lock::SECOND;
+
 use tokio::time::{sleep, timeout};
 
 use self::{
@@ -73,9 +73,9 @@ async fn simulate(seed: u64) -> History {
     let left: Vec<_> = world
         .store
         .lock()
-        .tables
+        .partitions
         .iter()
-        .flat_map(|table| table.scan("", "", 10).records)
+        .flat_map(|partition| partition.model.table().scan("", "", 10).records)
         .collect();
     assert!(
         left.is_empty(),
@@ -91,8 +91,8 @@ async fn simulate(seed: u64) -> History {
 /// so the faults of nodes and those of the store keep their distance.
 async fn inject_fault(world: &World, rng: &mut Rng) {
     let node = rng.usize(..world.nodes());
-    let partition = rng.usize(..world.store.lock().tables.len());
-    let snapshot = world.store.lock().tables[partition].clone();
+    let partition = rng.usize(..world.store.lock().partitions.len());
+    let snapshot = world.store.lock().partitions[partition].model.clone();
     sleep(ms([5, 100, 1500][rng.usize(..3)])).await;
     let set_links = |state| (0..world.nodes()).for_each(|node| world.set_link(node, state));
     let fault = rng.u8(..8);
@@ -115,12 +115,9 @@ async fn inject_fault(world: &World, rng: &mut Rng) {
             set_links(LinkState::Up);
         }
         4 => {
-            let step = [SECOND / 2, 3 * SECOND, 3600 * SECOND][rng.usize(..3)] as i64;
+            let step = [500_000, 3_000_000, 3_600_000_000][rng.usize(..3)];
             let mut store = world.store.lock();
-            store.clock_zero =
-                store
-                    .clock_zero
-                    .saturating_add_signed(if rng.bool() { step } else { -step });
+            store.step_clock(if rng.bool() { step } else { -step });
             if rng.bool() {
                 store.flush(partition);
             }

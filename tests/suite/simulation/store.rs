@@ -8,24 +8,27 @@ use std::{
 use fastrand::Rng;
 use futures_util::future::BoxFuture;
 use latchd::{
-    lock::{Micros, SECOND, micros},
-    store::{Commit, Notice, Page, Partition, Phase, Receipt, Store, StoreError, Table},
+    lock::StoreTime,
+    store::{
+        self, Applied, Capabilities, Circumstances, Commit, Model, Notice, Page, Receipt, Store,
+        StoreError,
+    },
+    timing::REPLY_TIMEOUT,
 };
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep},
 };
 
-const GRACE: Micros = 2 * SECOND;
-const TIMEOUT: Duration = Duration::from_millis(1200);
+const CAPABILITIES: Capabilities = Capabilities { shared: true };
 
 /// The partitions, and the links of all nodes to them.
 pub struct Backend {
     pub rng: Rng,
     pub started: Instant,
     /// The store's clock at the start.
-    pub clock_zero: Micros,
-    pub tables: Vec<Table>,
+    clock_zero: StoreTime,
+    pub partitions: Vec<Partition>,
     pub links: Vec<Link>,
     /// Whether commits go astray by themselves.
     pub flaky: bool,
@@ -33,6 +36,13 @@ pub struct Backend {
     pub mute: bool,
     /// How many commits have changed or compared records.
     pub commits: u64,
+}
+
+#[derive(Clone)]
+pub struct Partition {
+    pub model: Model,
+    /// Changes with each restart or failover.
+    server: u64,
 }
 
 #[derive(Default)]
@@ -65,23 +75,20 @@ struct Connection {
 
 impl Simulated {
     pub fn new(partitions: usize, rng: Rng) -> Self {
-        let (started, clock_zero, tables) = (
-            Instant::now(),
-            1_800_000_000 * SECOND,
-            vec![Table::new(1, 0); partitions],
-        );
-        let mut backend = Backend {
+        let empty = Partition {
+            model: Model::new(CAPABILITIES),
+            server: 0,
+        };
+        Self(Arc::new(Mutex::new(Backend {
             rng,
-            started,
-            clock_zero,
-            tables,
+            started: Instant::now(),
+            clock_zero: StoreTime::from_micros(1_800_000_000_000_000),
+            partitions: vec![empty; partitions],
             links: Vec::new(),
             flaky: false,
             mute: false,
             commits: 0,
-        };
-        (0..partitions).for_each(|partition| backend.begin_epoch(partition));
-        Self(Arc::new(Mutex::new(backend)))
+        })))
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Backend> {
@@ -89,7 +96,7 @@ impl Simulated {
     }
 
     /// A new link, and the partitions as a node sees them through it.
-    pub fn connect(&self, delay: Duration) -> (usize, Vec<Partition>) {
+    pub fn connect(&self, delay: Duration) -> (usize, Vec<store::Backend>) {
         let mut backend = self.lock();
         let (link, mut notices) = (backend.links.len(), Vec::new());
         let connect = |partition| {
@@ -102,16 +109,17 @@ impl Simulated {
                 }
             });
             notices.push(sent);
-            Partition {
+            store::Backend {
+                capabilities: CAPABILITIES,
                 store: Arc::new(Connection {
                     backend: self.clone(),
                     link,
                     partition,
                 }),
-                notices: Some(received),
+                notices: received,
             }
         };
-        let partitions = (0..backend.tables.len()).map(connect).collect();
+        let partitions = (0..backend.partitions.len()).map(connect).collect();
         backend.links.push(Link {
             delay,
             notices,
@@ -122,73 +130,45 @@ impl Simulated {
 }
 
 impl Backend {
-    fn now(&self) -> Micros {
-        self.clock_zero + micros(self.started.elapsed())
+    pub fn step_clock(&mut self, micros: i64) {
+        self.clock_zero = self.clock_zero.shifted(micros);
     }
 
-    /// Puts `table` in a partition's place, as a restart or a failover does.
-    pub fn replace(&mut self, partition: usize, table: Table) {
-        self.tables[partition] = table;
-        self.begin_epoch(partition);
+    /// Puts `model` in a partition's place, as a restart or a failover does.
+    pub fn replace(&mut self, partition: usize, model: Model) {
+        self.partitions[partition] = Partition {
+            model,
+            server: self.rng.u64(..),
+        };
     }
 
     pub fn flush(&mut self, partition: usize) {
-        self.replace(partition, Table::new(1, 0));
-    }
-
-    fn begin_epoch(&mut self, partition: usize) {
-        let grace_until = self.now() + GRACE;
-        let header = &mut self.tables[partition].header;
-        (header.previous_epoch, header.survived) = (header.epoch, header.last_stamp);
-        (header.epoch, header.grace_until) = (self.rng.u64(1..1 << 48), grace_until);
+        self.partitions[partition].model = Model::new(CAPABILITIES);
     }
 
     fn execute(&mut self, partition: usize, commit: &Commit) -> Receipt {
-        if commit.restart && commit.epoch == self.tables[partition].header.epoch {
-            self.begin_epoch(partition);
-        }
-        let now = self.now();
-        let table = &mut self.tables[partition];
-        (table.header.mute, table.header.watched) = (self.mute, true);
-        if commit.phase == Phase::Normal && now < table.header.grace_until {
-            return table.apply(
-                &Commit {
-                    seen: commit.seen,
-                    ..Commit::default()
-                },
-                now,
-                |_, _| {},
-            );
-        }
+        let time = self.started.elapsed();
+        let Partition { model, server } = &mut self.partitions[partition];
+        let circumstances = Circumstances {
+            now: self.clock_zero + time,
+            server: *server,
+            random: self.rng.u64(1..1 << 48),
+        };
+        let Applied {
+            mut receipt,
+            notice,
+        } = model.commit(commit, circumstances, |key, stored| {
+            let record = stored.map(|stored| stored.decode());
+            super::trace(format_args!(
+                "{time:?}: {:?} writes {key}: {record:?}",
+                commit.node
+            ));
+        });
+        receipt.without_notices = self.mute;
         self.commits += u64::from(!commit.changes.is_empty());
         // Virtual time stands still while a node spins, so no timeout would catch it.
         assert!(self.commits < 200_000, "a node is spinning: {commit:?}");
-        let receipt = table.apply(commit, now, |key, stored| {
-            let (time, node, record) = (
-                self.started.elapsed(),
-                commit.node,
-                stored.map(|stored| stored.decode()),
-            );
-            super::trace(format_args!(
-                "{time:?}: node {node} writes {key}: {record:?}"
-            ));
-        });
-        if let Some(stamp) = receipt
-            .stamp
-            .filter(|_| !commit.notes.is_empty() && !self.mute)
-        {
-            let lost_groups = receipt
-                .lost
-                .iter()
-                .map(|(index, _)| commit.changes[*index].group)
-                .collect();
-            let notice = Notice {
-                epoch: commit.epoch,
-                stamp,
-                at: now,
-                lost_groups,
-                notes: commit.notes.clone(),
-            };
+        if let Some(notice) = notice.filter(|_| !self.mute) {
             for link in self.links.iter().filter(|link| link.state == LinkState::Up) {
                 link.notices[partition]
                     .send((
@@ -213,15 +193,15 @@ impl Backend {
             LinkState::Refusing => {
                 return (vec![], out, Some(StoreError::Unreached("refused".into())));
             }
-            LinkState::Hanging => return (vec![], TIMEOUT, unknown),
+            LinkState::Hanging => return (vec![], REPLY_TIMEOUT, unknown),
             LinkState::Up
                 if *flaky && link.calm_until < Some(Instant::now()) && rng.u8(..30) == 0 => {}
             LinkState::Up => return (vec![out], back, None),
         }
         let late = Duration::from_millis(rng.u64(..3000));
         let (runs, heard, error) = match rng.u8(..6) {
-            0 => (vec![], TIMEOUT, unknown),
-            1 => (vec![out], TIMEOUT, unknown),
+            0 => (vec![], REPLY_TIMEOUT, unknown),
+            1 => (vec![out], REPLY_TIMEOUT, unknown),
             2 => (vec![out], out + back, unknown),
             3 => (vec![late], out + back, unknown),
             4 => (vec![out, out + late / 3], out + back, unknown),
@@ -263,7 +243,10 @@ impl Store for Connection {
         limit: usize,
     ) -> BoxFuture<'_, Result<Page, StoreError>> {
         Box::pin(async move {
-            Ok(self.backend.lock().tables[self.partition].scan(&prefix, &cursor, limit))
+            Ok(self.backend.lock().partitions[self.partition]
+                .model
+                .table()
+                .scan(&prefix, &cursor, limit))
         })
     }
 }

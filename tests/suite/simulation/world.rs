@@ -3,8 +3,8 @@
 use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use latchd::{
-    lock::{Claim, Mode, micros},
-    service::{Acquire, Grant, Keys, Limits, Refusal, Service},
+    lock::{Claim, Keys, Mode, NodeId, Ticket},
+    service::{Acquire, Grant, Limits, Refusal, Service},
 };
 use tokio::sync::Notify;
 
@@ -65,7 +65,7 @@ impl World {
 fn start(store: &Simulated, delay: Duration) -> Node {
     let (link, partitions) = store.connect(delay);
     Node {
-        service: Service::start(partitions, link as u64 + 1, Limits::default()),
+        service: Service::start(partitions, NodeId(link as u64 + 1), Limits::default()),
         link,
         death: Rc::default(),
     }
@@ -77,7 +77,7 @@ impl System for World {
     }
 
     fn is_partitioned(&self) -> bool {
-        self.store.lock().tables.len() > 1
+        self.store.lock().partitions.len() > 1
     }
 
     async fn call(&self, node: usize, call: Call<'_>) -> Answer {
@@ -108,7 +108,9 @@ impl System for World {
         });
         match outcome.await {
             Some(Ok(answer)) => answer,
-            Some(Err(Refusal::Unavailable(_, ticket))) => Answer::Unknown(ticket),
+            Some(Err(Refusal::Unavailable(_, ticket))) => {
+                Answer::Unknown(ticket.map(|ticket| ticket.0))
+            }
             Some(Err(_)) => Answer::Refused,
             None => Answer::Unknown(None),
         }
@@ -130,13 +132,13 @@ fn acquire(ask: &Ask, ticket: Option<u64>) -> Acquire {
         },
         limit: ask.limit,
         ttl: ask.ttl.try_into().unwrap(),
-        min_hold: micros(ask.min_hold),
+        min_hold: ask.min_hold,
     };
     Acquire {
         claim,
         named: true,
-        wait: micros(ask.wait),
-        ticket,
+        wait: ask.wait,
+        ticket: ticket.map(Ticket),
     }
 }
 
@@ -153,6 +155,6 @@ fn granted(ask: &Ask, grant: &Grant) -> Answer {
     };
     Answer::Granted(
         ask.keys.iter().map(fence).collect(),
-        Duration::from_micros(grant.waited + grant.left),
+        grant.waited + grant.left,
     )
 }

@@ -1,25 +1,24 @@
 //! A node's idea of the store's clock, kept on its own monotonic one. No wall clock is read.
 
-use crate::lock::{MILLISECOND, Micros};
+use crate::lock::{NodeTime, StoreTime};
 
-/// A smaller disagreement than this is noise, not a step.
-const TOLERANCE: i64 = 20 * MILLISECOND as i64;
-/// Clocks drift apart by at most one part in this many: the most that NTP slews.
-const DRIFT: Micros = 2000;
+/// A disagreement of fewer microseconds than this is noise, not a step.
+const TOLERANCE: i64 = 20_000;
+/// Clocks drift apart by at most one part in this many.
+const DRIFT: u64 = 2000;
 
-/// Bounds on how far the store's clock is ahead of the node's.
+/// Bounds on how many microseconds the store's clock is ahead of the node's.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct StoreClock {
     low: i64,
     high: i64,
-    /// When they were measured, on the node's clock.
-    measured: Micros,
+    measured: NodeTime,
 }
 
 impl StoreClock {
-    /// The store showed `store_time` at some moment between `sent` and `received`.
-    pub fn sample(sent: Micros, received: Micros, store_time: Micros) -> Self {
-        let ahead_of = |local: Micros| store_time as i64 - local as i64;
+    /// The store showed `shown` at some moment between `sent` and `received`.
+    pub fn sample(sent: NodeTime, received: NodeTime, shown: StoreTime) -> Self {
+        let ahead_of = |local: NodeTime| shown.as_micros() as i64 - local.as_micros() as i64;
         // Each clock is read to a whole microsecond.
         Self {
             low: ahead_of(received) - 1,
@@ -29,21 +28,21 @@ impl StoreClock {
     }
 
     /// A time that the store's clock has reached when the node's shows `local`.
-    pub fn at_least(&self, local: Micros) -> Micros {
-        local.saturating_add_signed(self.aged(local).low)
+    pub fn at_least(&self, local: NodeTime) -> StoreTime {
+        StoreTime::from_micros(local.as_micros()).shifted(self.aged(local).low)
     }
 
-    /// When, on the node's clock, the store's will have reached `store_time`.
-    pub fn local(&self, store_time: Micros) -> Micros {
-        store_time.saturating_add_signed(-self.low)
+    /// When the store's clock will have reached `time`.
+    pub fn local(&self, time: StoreTime) -> NodeTime {
+        NodeTime::from_micros(time.shifted(-self.low).as_micros())
     }
 
     /// If `sample` shows that the store's clock has stepped: what to add to a moment on the old
     /// clock so that it falls no sooner on the new one.
     pub fn step_to(&self, sample: &Self) -> Option<i64> {
         let old = self.aged(sample.measured);
-        (sample.low > old.high + TOLERANCE || sample.high < old.low - TOLERANCE)
-            .then_some(sample.high - old.low)
+        let has_stepped = sample.low > old.high + TOLERANCE || sample.high < old.low - TOLERANCE;
+        has_stepped.then_some(sample.high - old.low)
     }
 
     /// Narrows the bounds. One slow reply thus cannot widen them, and hide a step.
@@ -61,8 +60,8 @@ impl StoreClock {
         };
     }
 
-    fn aged(&self, local: Micros) -> Self {
-        let drift = local.saturating_sub(self.measured).div_ceil(DRIFT) as i64;
+    fn aged(&self, local: NodeTime) -> Self {
+        let drift = (local.since(self.measured).as_micros() as u64).div_ceil(DRIFT) as i64;
         Self {
             low: self.low - drift,
             high: self.high + drift,

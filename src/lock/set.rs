@@ -1,0 +1,146 @@
+//! The rules for the keys of one request: all of them, or none.
+
+use smallvec::SmallVec;
+
+use super::{
+    draft::Draft,
+    holder::{Claim, Holder},
+    names::{Key, Lease, NodeId},
+    queue::{Place, Queue, Ticket},
+    time::{Fence, Ttl},
+    verdict::Verdict,
+};
+
+/// The holder on each key of a set.
+pub type Holders = SmallVec<[(Key, Holder); 1]>;
+
+/// The lease, or the fence, does not hold this key.
+#[derive(Debug, PartialEq, Eq)]
+pub struct NotHeld(pub Key);
+
+/// The drafts of one request's keys. A single key is a set of one.
+pub struct Set<'a> {
+    drafts: &'a mut [Draft],
+    members: &'a [usize],
+}
+
+impl<'a> Set<'a> {
+    /// The set of those `drafts` whose positions are in `members`.
+    pub fn new(drafts: &'a mut [Draft], members: &'a [usize]) -> Self {
+        assert!(!members.is_empty(), "a set has a key");
+        Self { drafts, members }
+    }
+
+    /// The ticket of a new arrival: behind everyone on every key, or the earlier one that it `brought`.
+    pub fn ticket(&self, queue: &Queue, brought: Option<Ticket>) -> Ticket {
+        let behind = self
+            .drafts()
+            .map(|draft| draft.next_ticket(queue.line(draft.key())));
+        let last = behind.max().unwrap_or_default();
+        brought.map_or(last, |brought| brought.min(last))
+    }
+
+    /// Judges a claim that stands at `place`. Also returns the position of the draft to name for it.
+    ///
+    /// Only a set that is taken `in_steps` may build on a tentative hold.
+    pub fn judge(
+        &self,
+        claim: &Claim,
+        place: Place,
+        queue: &Queue,
+        max_holders: u32,
+        in_steps: bool,
+    ) -> (usize, Verdict) {
+        Verdict::of_set(self.members.iter().map(|&member| {
+            let draft = &self.drafts[member];
+            match draft.judge(claim, place, queue.line(draft.key()), max_holders) {
+                Verdict::Tentative if !in_steps => (member, Verdict::Mismatch),
+                verdict => (member, verdict),
+            }
+        }))
+    }
+
+    /// Grants a claim that was judged [`Verdict::Free`].
+    pub fn grant(&mut self, claim: &Claim) -> Holders {
+        self.change_all(|draft| Some(draft.grant(claim)))
+    }
+
+    /// Holds the keys tentatively, for a claim that was judged free or tentative.
+    pub fn hold_tentatively(&mut self, claim: &Claim) {
+        for &member in self.members {
+            self.drafts[member].hold_tentatively(claim);
+        }
+    }
+
+    /// Grants what the claim's lease holds already, tentatively or not.
+    pub fn confirm(&mut self, claim: &Claim) -> Result<Holders, NotHeld> {
+        self.require(|draft| draft.live(&claim.lease).is_some())?;
+        Ok(self.change_all(|draft| draft.confirm(claim)))
+    }
+
+    /// Gives up the tentative holds of `lease`.
+    pub fn undo(&mut self, lease: &Lease) {
+        for &member in self.members {
+            self.drafts[member].undo(lease);
+        }
+    }
+
+    /// Whether `lease` can be renewed on every key.
+    pub fn check_renewal(&self, lease: &Lease) -> Result<(), NotHeld> {
+        self.require(|draft| draft.renewable(lease).is_some())
+    }
+
+    /// Whether `node` may renew `lease` during a recovery, when what the store shows of other
+    /// nodes' leases can be long out of date.
+    pub fn is_known_to(&self, node: NodeId, lease: &Lease) -> bool {
+        let is_own = |holder: &Holder| holder.writer == node;
+        self.drafts()
+            .all(|draft| draft.renewable(lease).is_some_and(is_own))
+    }
+
+    /// Renews `lease` on every key, or on none.
+    pub fn renew(&mut self, lease: &Lease, ttl: Option<Ttl>) -> Result<Holders, NotHeld> {
+        self.check_renewal(lease)?;
+        Ok(self.change_all(|draft| draft.renew(lease, ttl)))
+    }
+
+    /// Frees the keys that `lease` holds, and fails if that is not all. `lift` ends `min_hold` too.
+    pub fn release(&mut self, lease: &Lease, lift: bool) -> Result<(), NotHeld> {
+        let mut result = Ok(());
+        for &member in self.members {
+            let draft = &mut self.drafts[member];
+            if !draft.release(lease, lift) && result.is_ok() {
+                result = Err(NotHeld(draft.key().clone()));
+            }
+        }
+        result
+    }
+
+    /// Ends the holder with `fence`, which must be there, or else every holder.
+    pub fn force(&mut self, fence: Option<Fence>) -> Result<(), NotHeld> {
+        let force = |&member: &usize| self.drafts[member].force(fence);
+        let ended: usize = self.members.iter().map(force).sum();
+        self.require(|_| ended > 0 || fence.is_none())
+    }
+
+    fn drafts(&self) -> impl Iterator<Item = &Draft> {
+        self.members.iter().map(|&member| &self.drafts[member])
+    }
+
+    fn require(&self, holds: impl Fn(&Draft) -> bool) -> Result<(), NotHeld> {
+        match self.drafts().find(|draft| !holds(draft)) {
+            Some(draft) => Err(NotHeld(draft.key().clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// Applies a `rule` that is known to succeed on every key.
+    fn change_all(&mut self, rule: impl Fn(&mut Draft) -> Option<&Holder>) -> Holders {
+        let change = |&member: &usize| {
+            let draft = &mut self.drafts[member];
+            let holder = rule(draft).expect("every key was checked first").clone();
+            (draft.key().clone(), holder)
+        };
+        self.members.iter().map(change).collect()
+    }
+}

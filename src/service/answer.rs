@@ -1,0 +1,130 @@
+//! What callers get.
+
+use std::{sync::Arc, time::Duration};
+
+use super::limits::Limit;
+use crate::lock::{Holder, Holders, Key, NotHeld, Stamp, StoreTime, Ticket, Verdict};
+
+/// What a partition says to a request.
+pub type Answer = Result<Success, Refusal>;
+
+#[derive(Debug)]
+pub enum Success {
+    Granted(Grant),
+    /// Nothing is in the way of this part of a set, with this ticket.
+    Clear(Verdict, Ticket),
+    State(KeyState),
+    Done,
+}
+
+/// A lease on one or more keys, as stored.
+#[derive(Debug, Clone)]
+pub struct Grant {
+    /// The holder on each key. Never empty.
+    pub holders: Holders,
+    /// The least time left on any of them.
+    pub left: Duration,
+    /// How long the request took to reach the commit that answered it.
+    pub waited: Duration,
+    /// The lease was there already.
+    pub repeat: bool,
+}
+
+/// One key, at one moment.
+#[derive(Debug, Clone)]
+pub struct KeyState {
+    /// The key.
+    pub key: Key,
+    /// Its holders.
+    pub holders: Vec<Holder>,
+    /// How many wait for it.
+    pub waiting: u64,
+    /// The moment.
+    pub now: StoreTime,
+    /// The state includes every write up to this stamp.
+    pub stamp: Stamp,
+}
+
+/// Why a request was not carried out.
+#[derive(Debug, Clone)]
+pub enum Refusal {
+    /// The key is taken, or others are queued.
+    Locked(Box<KeyState>, Option<Ticket>),
+    /// The lease holds this key in another mode, or holds only part of the set.
+    LeaseMismatch(Key),
+    /// The lease, or the fence, does not hold this key.
+    NotHeld(Key),
+    /// The load is past a limit.
+    LimitReached(Limit),
+    /// The outcome is unknown.
+    Unavailable(Outage, Option<Ticket>),
+    /// This node is stopping.
+    ShuttingDown(Option<Ticket>),
+    /// A list's cursor makes no sense.
+    BadCursor,
+}
+
+/// Why the store gave no answer.
+#[derive(Debug, Clone)]
+pub struct Outage {
+    /// In words.
+    pub cause: Arc<str>,
+    /// It cannot be reached, as opposed to being full or busy recovering.
+    pub unreachable: bool,
+}
+
+impl Success {
+    pub fn into_grant(self) -> Grant {
+        let Self::Granted(grant) = self else {
+            unreachable!("this request is answered with a grant")
+        };
+        grant
+    }
+
+    pub fn into_state(self) -> KeyState {
+        let Self::State(state) = self else {
+            unreachable!("an inspect is answered with a state")
+        };
+        state
+    }
+}
+
+impl Refusal {
+    /// The store answers, but cannot serve this request now.
+    pub(super) fn busy(cause: &str) -> Self {
+        Self::Unavailable(
+            Outage {
+                cause: cause.into(),
+                unreachable: false,
+            },
+            None,
+        )
+    }
+
+    /// The store does not answer.
+    pub(super) fn unreachable(cause: &str) -> Self {
+        Self::Unavailable(
+            Outage {
+                cause: cause.into(),
+                unreachable: true,
+            },
+            None,
+        )
+    }
+
+    /// The same refusal, with `ticket` if it is of a kind that carries one.
+    pub(super) fn with_ticket(mut self, ticket: Option<Ticket>) -> Self {
+        if let Self::Locked(_, own) | Self::Unavailable(_, own) | Self::ShuttingDown(own) =
+            &mut self
+        {
+            *own = ticket.or(*own);
+        }
+        self
+    }
+}
+
+impl From<NotHeld> for Refusal {
+    fn from(NotHeld(key): NotHeld) -> Self {
+        Self::NotHeld(key)
+    }
+}

@@ -1,0 +1,190 @@
+//! The records and the decisions that ride on one commit.
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use crate::{
+    lock::{Draft, Holders, Key, NodeTime, Set, StoreTime},
+    service::{
+        answer::Answer,
+        request::{Request, RequestId},
+    },
+    store::{Stored, Write},
+};
+
+/// Each source of work stops adding to a batch after this much, so that it takes about a millisecond.
+pub const BATCH_SIZE: usize = 1000;
+
+/// Where the keys of one request are in a batch.
+pub type Positions = SmallVec<[usize; 2]>;
+
+/// `drafts` and `edits` have one item for each key, at the same position.
+#[derive(Default)]
+pub struct Batch {
+    /// When it was drawn up.
+    pub sent: NodeTime,
+    /// A time that the store's clock had reached by then.
+    pub now: StoreTime,
+    /// Its events go out as notes, and come back in order with those of the other nodes.
+    pub publishes_events: bool,
+    pub drafts: Vec<Draft>,
+    pub edits: Vec<Edit>,
+    pub decisions: Vec<(Positions, Decision)>,
+    positions: HashMap<Key, usize>,
+    new_leases: usize,
+    holders_read: usize,
+}
+
+/// How one key's draft relates to the store.
+pub struct Edit {
+    /// The record that the draft started from, which the store must still have.
+    pub read: Option<Stored>,
+    /// What to put in its place, once the draft is final.
+    pub write: Write,
+    /// Other nodes keep a copy, and should hear of a change.
+    pub concerns_others: bool,
+    /// Ask for a reservation if the compare fails.
+    pub reserve: bool,
+    /// An earlier position that wins or loses together with this one, or its own.
+    group: usize,
+}
+
+/// What happens to a request if the compares of its keys hold.
+pub enum Decision {
+    /// It gets this answer.
+    Answer(Box<Request>, Provisional),
+    /// It has a place in line.
+    Queue(RequestId),
+    /// It is told that it is at the head of all its lines, and stays there.
+    StandBy(RequestId),
+}
+
+/// An answer that still lacks what only the receipt can tell.
+pub enum Provisional {
+    Granted {
+        holders: Holders,
+        repeat: bool,
+    },
+    /// The key at this position is in the way.
+    Locked(usize),
+    /// The state of the only key.
+    State,
+    Complete(Answer),
+}
+
+impl Batch {
+    pub fn new(sent: NodeTime, now: StoreTime, capacity: usize) -> Self {
+        let mut batch = Self {
+            sent,
+            now,
+            ..Self::default()
+        };
+        batch.drafts.reserve(capacity);
+        batch.edits.reserve(capacity);
+        batch.decisions.reserve(capacity);
+        batch.positions.reserve(capacity);
+        batch
+    }
+
+    pub fn position(&self, key: &Key) -> Option<usize> {
+        self.positions.get(key).copied()
+    }
+
+    /// Adds the draft of a key that is not in the batch yet, and returns its position.
+    pub fn add(
+        &mut self,
+        draft: Draft,
+        read: Option<Stored>,
+        concerns_others: bool,
+        reserve: bool,
+    ) -> usize {
+        let position = self.drafts.len();
+        self.holders_read += draft.record().holders.len();
+        self.positions.insert(draft.key().clone(), position);
+        self.drafts.push(draft);
+        self.edits.push(Edit {
+            read,
+            write: Write::Nothing,
+            concerns_others,
+            reserve,
+            group: position,
+        });
+        position
+    }
+
+    pub fn set<'a>(&'a mut self, positions: &'a [usize]) -> Set<'a> {
+        Set::new(&mut self.drafts, positions)
+    }
+
+    /// Notes a decision. The keys of a request win or lose together.
+    pub fn decide(&mut self, positions: Positions, decision: Decision) {
+        let groups = positions.iter().map(|position| self.group_of(*position));
+        let first = groups.min().expect("a request has a key");
+        for &position in &positions {
+            let group = self.group_of(position);
+            self.edits[group].group = first;
+            self.edits[position].group = first;
+        }
+        if let Decision::Answer(_, Provisional::Granted { repeat: false, .. }) = decision {
+            self.new_leases += positions.len();
+        }
+        self.decisions.push((positions, decision));
+    }
+
+    /// The first position among those that win or lose together with `position`.
+    pub fn group_of(&self, mut position: usize) -> usize {
+        while self.edits[position].group != position {
+            position = self.edits[position].group;
+        }
+        position
+    }
+
+    /// The requests that it would answer.
+    pub fn requests(&mut self) -> impl Iterator<Item = &mut Request> {
+        self.decisions
+            .iter_mut()
+            .filter_map(|(_, decision)| match decision {
+                Decision::Answer(request, _) => Some(&mut **request),
+                Decision::Queue(_) | Decision::StandBy(_) => None,
+            })
+    }
+
+    /// How many leases it would add.
+    pub fn new_leases(&self) -> usize {
+        self.new_leases
+    }
+
+    /// About how much work it is, in units of one plain request.
+    pub fn size(&self) -> usize {
+        self.drafts
+            .len()
+            .max(self.decisions.len())
+            .max(self.new_leases)
+            + self.holders_read / 16
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::samples::*, *};
+    use crate::lock::Record;
+
+    #[test]
+    fn sets_that_share_a_key_win_or_lose_together() {
+        let mut batch = Batch::default();
+        for name in ["a", "b", "c", "d"] {
+            batch.add(
+                Draft::new(key(name), Record::default(), NODE, START),
+                None,
+                false,
+                false,
+            );
+        }
+        batch.decide([1, 3].into(), Decision::Queue(1));
+        batch.decide([3, 0].into(), Decision::Queue(2));
+        assert_eq!(
+            [0, 1, 2, 3].map(|position| batch.group_of(position)),
+            [0, 0, 2, 0]
+        );
+    }
+}

@@ -1,0 +1,26 @@
+//! What a partition is told about the node that it runs on.
+
+use crate::{
+    lock::NodeId,
+    service::limits::{Limits, Load},
+    store::Capabilities,
+};
+
+/// What never changes.
+#[derive(Clone)]
+pub struct Config {
+    pub node: NodeId,
+    pub limits: Limits,
+    pub store: Capabilities,
+    /// How many partitions the node has.
+    pub partitions: usize,
+}
+
+/// What the rest of the node is doing.
+#[derive(Clone, Copy, Default)]
+pub struct Surroundings {
+    /// The load of the other partitions.
+    pub load: Load,
+    /// Event streams are open.
+    pub watching: bool,
+}

@@ -1,0 +1,77 @@
+//! The commits that have been sent, and have no result yet.
+
+use super::{batch::Batch, output::FlightId};
+use crate::{lock::NodeTime, service::request::Request};
+
+/// With several, the node reads requests while the store works, and a far store adds little waiting.
+const MOST_BATCHES: usize = 4;
+
+#[derive(Default)]
+pub struct Flights {
+    /// The earliest first.
+    flights: Vec<(FlightId, Batch)>,
+    last_id: FlightId,
+    /// A set needs keys that are in flight. Nothing new leaves until all have landed, or it might starve.
+    draining: bool,
+}
+
+impl Flights {
+    /// A batch with no keys is a probe.
+    pub fn launch(&mut self, batch: Batch) -> FlightId {
+        self.last_id += 1;
+        self.flights.push((self.last_id, batch));
+        self.last_id
+    }
+
+    pub fn land(&mut self, id: FlightId) -> Batch {
+        let position = self.flights.iter().position(|(other, _)| *other == id);
+        let (_, batch) = self
+            .flights
+            .remove(position.expect("only what was sent lands"));
+        self.draining &= self.batches() > 0;
+        batch
+    }
+
+    pub fn drain(&mut self) {
+        self.draining = self.batches() > 0;
+    }
+
+    pub fn have_room(&self) -> bool {
+        !self.draining && self.batches() < MOST_BATCHES
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.flights.is_empty()
+    }
+
+    pub fn have_probe(&self) -> bool {
+        self.batches() < self.flights.len()
+    }
+
+    /// When the earliest was sent.
+    pub fn oldest(&self) -> Option<NodeTime> {
+        self.flights.first().map(|(_, batch)| batch.sent)
+    }
+
+    /// How many leases they would add.
+    pub fn new_leases(&self) -> usize {
+        self.flights
+            .iter()
+            .map(|(_, batch)| batch.new_leases())
+            .sum()
+    }
+
+    /// The requests that they would answer.
+    pub fn requests(&mut self) -> impl Iterator<Item = &mut Request> {
+        self.flights
+            .iter_mut()
+            .flat_map(|(_, batch)| batch.requests())
+    }
+
+    fn batches(&self) -> usize {
+        self.flights
+            .iter()
+            .filter(|(_, batch)| !batch.drafts.is_empty())
+            .count()
+    }
+}

@@ -1,0 +1,348 @@
+//! Takes in what the store says of records: the result of a batch, and the notices of other nodes.
+
+use std::time::Duration;
+
+use super::{
+    batch::{Batch, Decision, Provisional},
+    cache::Cache,
+    config::Config,
+    inbox::Inbox,
+    notes,
+    orphans::Orphans,
+    output::{Measurement, Outbox, Output},
+    recovery::Recovery,
+    session::Session,
+    waiters::Waiters,
+};
+use crate::{
+    lock::{Draft, Holder, Key, NodeTime, Record, Stamp, StoreTime, Verdict},
+    service::{
+        answer::{Answer, Grant, KeyState, Refusal, Success},
+        request::Request,
+    },
+    store::{Notice, Receipt, Stored, Write},
+    timing::{COMMIT_LIFE, TICK},
+};
+
+/// How often waiters look for themselves when the store carries no notices.
+const POLL_PERIOD: Duration = Duration::from_millis(50);
+
+/// The parts of a partition that such news changes.
+pub struct Intake<'a> {
+    pub config: &'a Config,
+    pub session: &'a Session,
+    pub cache: &'a mut Cache,
+    pub inbox: &'a mut Inbox,
+    pub waiters: &'a mut Waiters,
+    pub recovery: &'a mut Recovery,
+    pub orphans: &'a mut Orphans,
+    pub outbox: &'a mut Outbox,
+    pub now: NodeTime,
+}
+
+impl Intake<'_> {
+    /// The store has applied `batch` with `stamp`. Returns the keys whose records are unreadable.
+    pub fn applied(&mut self, mut batch: Batch, receipt: Receipt, stamp: Stamp) -> Vec<Key> {
+        let mut has_lost = vec![false; batch.drafts.len()];
+        let mut unreadable = Vec::new();
+        for lost in receipt.lost {
+            has_lost[batch.group_of(lost.change)] = true;
+            let key = batch.drafts[lost.change].key();
+            if lost
+                .current
+                .as_ref()
+                .is_some_and(|stored| stored.decode().is_err())
+            {
+                unreadable.push(key.clone());
+            } else {
+                let reserved_until = lost
+                    .reserved_until
+                    .map(|until| self.now + until.since(receipt.now));
+                self.cache.learn(key, lost.current, reserved_until);
+            }
+        }
+        for position in 0..batch.drafts.len() {
+            has_lost[position] = has_lost[batch.group_of(position)];
+            if has_lost[position] {
+                self.cache
+                    .check_in_unconfirmed(batch.drafts[position].key());
+            } else {
+                self.settle(&mut batch, position, stamp, receipt.now);
+            }
+        }
+
+        let mut decisions = std::mem::take(&mut batch.decisions);
+        // The next hand-over waits for the new holder, and nothing waits for the old one.
+        if !self.waiters.is_empty() {
+            let is_done = |decision: &_| {
+                matches!(
+                    decision,
+                    Decision::Answer(_, Provisional::Complete(Ok(Success::Done)))
+                )
+            };
+            decisions.sort_by_key(|(_, decision)| is_done(decision));
+        }
+        let written = Written {
+            batch: &batch,
+            stamp,
+            at: receipt.now,
+            last_stamp: receipt.header.last_stamp,
+        };
+        for (positions, decision) in decisions {
+            if has_lost[positions[0]] {
+                self.try_again(decision);
+            } else {
+                self.carry_out(decision, positions[0], &written);
+            }
+        }
+        unreadable
+    }
+
+    /// Nothing of `batch` was written.
+    pub fn refused(&mut self, batch: Batch) {
+        for draft in &batch.drafts {
+            self.cache.check_in_unconfirmed(draft.key());
+        }
+        for (_, decision) in batch.decisions {
+            self.try_again(decision);
+        }
+    }
+
+    /// `batch` may have been written, so its requests cannot be tried again.
+    pub fn in_doubt(&mut self, batch: Batch, refusal: &Refusal) {
+        for (draft, edit) in batch.drafts.iter().zip(&batch.edits) {
+            if let Some(read) = edit.read.as_ref().filter(|_| draft.is_changed()) {
+                self.recovery.perhaps_committed(draft, read);
+            }
+            self.cache.check_in_unconfirmed(draft.key());
+        }
+        for (_, decision) in batch.decisions {
+            match decision {
+                Decision::Answer(mut request, answer) => {
+                    self.outbox.refuse(&mut request, refusal);
+                    if matches!(answer, Provisional::Granted { repeat: false, .. }) {
+                        self.orphans
+                            .add_unless_named(&request, self.now + COMMIT_LIFE);
+                    }
+                }
+                // It may have been counted, so it cannot get a new ticket; but its ticket may be wrong.
+                Decision::Queue(id) => {
+                    if let Some(mut waiter) = self.waiters.remove(id) {
+                        self.outbox.refuse(&mut waiter, refusal);
+                    }
+                }
+                Decision::StandBy(_) => {}
+            }
+        }
+    }
+
+    /// Notices are hints: the compare, the refresh and the deadlines find whatever they miss.
+    pub fn notice(&mut self, notice: &Notice) {
+        let Some((sender, notes)) = notes::read(&notice.notes) else {
+            return;
+        };
+        let is_news = sender != self.config.node && notice.epoch == self.session.epoch();
+        for note in notes.filter(|note| !notice.lost_groups.contains(&note.group)) {
+            let Ok(key) = note.key.parse::<Key>() else {
+                return;
+            };
+            self.outbox.publish(&key, &note.events, notice.stamp);
+            if let Some(body) = note
+                .record
+                .filter(|_| is_news && self.cache.is_behind(&key, notice.stamp))
+            {
+                let stored = Stored {
+                    stamp: notice.stamp,
+                    at: notice.at,
+                    body: body.into(),
+                };
+                self.update_guess(key, (!body.is_empty()).then_some(stored));
+            }
+        }
+    }
+
+    fn update_guess(&mut self, key: Key, stored: Option<Stored>) {
+        let record = stored
+            .as_ref()
+            .map_or(Ok(Record::default()), Stored::decode);
+        let Some(record) = record.ok().filter(|_| !self.cache.is_in_flight(&key)) else {
+            return self.cache.mark_due(&key);
+        };
+        if !self.cache.is_free(&key) {
+            self.inbox.unblock_all();
+        }
+        self.keep(&key, stored, &record);
+        let draft = Draft::new(key, record, self.config.node, self.session.store_time());
+        let head = self
+            .waiters
+            .movable_head(&draft, self.config.limits.max_holders);
+        if head
+            .or_else(|| self.waiters.repeats_in(&draft).next())
+            .is_some()
+        {
+            self.cache.mark_due(draft.key());
+        }
+    }
+
+    /// Takes in the key at `position`, whose compare has held.
+    fn settle(&mut self, batch: &mut Batch, position: usize, stamp: Stamp, at: StoreTime) {
+        let (draft, edit) = (&mut batch.drafts[position], &mut batch.edits[position]);
+        draft.settle(stamp, at);
+        for event in draft.events() {
+            let age = Duration::from_micros(event.age_micros);
+            self.outbox
+                .push(Output::Measured(Measurement::Lease(event.kind, age)));
+        }
+        if !batch.publishes_events {
+            self.outbox.publish(draft.key(), draft.events(), stamp);
+        }
+        self.recovery.committed(draft);
+        let stored = match std::mem::replace(&mut edit.write, Write::Nothing) {
+            Write::Nothing => edit.read.take(),
+            Write::Put(body) => Some(Stored { stamp, at, body }),
+            Write::Delete => None,
+        };
+        self.keep(draft.key(), stored, draft.record());
+    }
+
+    /// Keeps `record` for as long as this node has a holder or a waiter in it.
+    fn keep(&mut self, key: &Key, stored: Option<Stored>, record: &Record) {
+        let leases = record.written_by(self.config.node).count();
+        self.cache
+            .keep(key, stored, leases, self.next_look(key, record));
+    }
+
+    fn next_look(&self, key: &Key, record: &Record) -> Option<NodeTime> {
+        let (node, session) = (self.config.node, self.session);
+        let has_line = self.waiters.line(key).is_some();
+        let next_change = if has_line {
+            record.next_change()
+        } else {
+            let own = record.written_by(node).map(Holder::next_change);
+            own.chain(record.graves.iter().map(|grave| grave.until))
+                .min()
+        };
+        // After a step of the clock, the times that other nodes wrote can be far off.
+        let is_suspect = session.is_recovering() && (has_line || !record.graves.is_empty());
+        let stale_check = next_change.map(|time| {
+            let time = if is_suspect {
+                NodeTime::ZERO
+            } else {
+                session.clock().local(time)
+            };
+            time.max(session.grace_end())
+        });
+        if !has_line {
+            return stale_check;
+        }
+        // Rounded up, so that the refreshes and the polls of many keys share a commit.
+        let soon_after =
+            |time: NodeTime, period| (time + Duration::from_millis(1)).rounded_up(period);
+        let refresh = record
+            .delegate_of(node)
+            .map(|own| soon_after(session.clock().local(own.refresh_at()), TICK));
+        let poll = session
+            .must_poll()
+            .then(|| soon_after(self.now, POLL_PERIOD));
+        Some(
+            [stale_check, refresh, poll]
+                .into_iter()
+                .flatten()
+                .fold(NodeTime::NEVER, NodeTime::min),
+        )
+    }
+
+    /// Makes a decision come true. `first` is the position of its first key.
+    fn carry_out(&mut self, decision: Decision, first: usize, written: &Written) {
+        match decision {
+            Decision::Answer(mut request, provisional) => {
+                let answer = written.complete(provisional, &request, first, self.waiters);
+                if !request.awaited && matches!(answer, Ok(Success::Granted(_))) {
+                    self.orphans.add_unless_named(&request, self.now);
+                }
+                self.outbox.answer(&mut request, answer);
+            }
+            Decision::Queue(id) => {
+                if let Some(waiter) = self.waiters.get_mut(id) {
+                    waiter.counted = true;
+                }
+            }
+            Decision::StandBy(id) => {
+                if let Some(waiter) = self.waiters.get_mut(id) {
+                    let clear = Success::Clear(Verdict::Free, waiter.in_line().2.ticket);
+                    self.outbox.answer(waiter, Ok(clear));
+                }
+            }
+        }
+    }
+
+    fn try_again(&mut self, decision: Decision) {
+        match decision {
+            Decision::Answer(request, _) if !request.awaited => {}
+            Decision::Answer(request, _) if request.counted => self.waiters.insert(request),
+            Decision::Answer(request, _) => self.inbox.push(request),
+            // Its ticket was worked out from a record that has turned out to be old.
+            Decision::Queue(id) => {
+                if let Some(request) = self.waiters.remove(id) {
+                    self.inbox.push(request);
+                }
+            }
+            Decision::StandBy(_) => {}
+        }
+    }
+}
+
+/// A batch that the store has applied.
+struct Written<'a> {
+    batch: &'a Batch,
+    stamp: Stamp,
+    at: StoreTime,
+    last_stamp: Stamp,
+}
+
+impl Written<'_> {
+    fn complete(
+        &self,
+        provisional: Provisional,
+        request: &Request,
+        first: usize,
+        waiters: &Waiters,
+    ) -> Answer {
+        match provisional {
+            Provisional::Granted {
+                mut holders,
+                repeat,
+            } => {
+                let mut end = StoreTime::NEVER;
+                for (_, holder) in &mut holders {
+                    holder.settle(self.stamp, self.at);
+                    end = end.min(holder.expires_at);
+                }
+                let (left, waited) = (end.since(self.at), self.batch.sent.since(request.arrived));
+                Ok(Success::Granted(Grant {
+                    holders,
+                    left,
+                    waited,
+                    repeat,
+                }))
+            }
+            Provisional::Locked(position) => Err(Refusal::Locked(
+                Box::new(self.state(position, waiters)),
+                request.ticket,
+            )),
+            Provisional::State => Ok(Success::State(self.state(first, waiters))),
+            Provisional::Complete(answer) => answer,
+        }
+    }
+
+    fn state(&self, position: usize, waiters: &Waiters) -> KeyState {
+        let draft = &self.batch.drafts[position];
+        KeyState {
+            key: draft.key().clone(),
+            holders: draft.record().holders.to_vec(),
+            waiting: draft.count_waiting(waiters.line(draft.key())),
+            now: self.at,
+            stamp: self.last_stamp,
+        }
+    }
+}

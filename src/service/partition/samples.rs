@@ -1,0 +1,61 @@
+//! Values for the unit tests of this folder.
+
+use std::time::Duration;
+
+use crate::{
+    lock::{Claim, Draft, Key, Mode, NodeId, NodeTime, Record, Stamp, StoreTime, Ticket, Ttl},
+    service::request::{Acquire, Operation, Request, RequestId, Stage},
+    store::Stored,
+};
+
+pub const NODE: NodeId = NodeId(1);
+pub const START: StoreTime = StoreTime::from_micros(1_800_000_000_000_000);
+
+pub fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub fn at(millis: u64) -> NodeTime {
+    NodeTime::ZERO + ms(millis)
+}
+
+pub fn key(text: &str) -> Key {
+    text.parse().unwrap()
+}
+
+pub fn claim(number: u64) -> Claim {
+    Claim {
+        lease: format!("lease-{number:012}").parse().unwrap(),
+        owner: None,
+        mode: Mode::Exclusive,
+        limit: None,
+        ttl: Ttl::DEFAULT,
+        min_hold: Duration::ZERO,
+    }
+}
+
+/// An acquire that came at time zero, and has a ticket that follows its id.
+pub fn acquire(id: RequestId, keys: &[&str], wait: Duration) -> Box<Request> {
+    let acquire = Acquire {
+        claim: claim(id),
+        named: true,
+        wait,
+        ticket: None,
+    };
+    let keys = keys.iter().map(|text| key(text)).collect();
+    let mut request = Request::new(id, keys, Operation::Acquire(acquire, Stage::Whole), at(0));
+    request.ticket = Some(Ticket(id));
+    request
+}
+
+/// A record in which `writer` has granted one lease, this many microseconds after the start.
+pub fn held(writer: NodeId, micros: u64) -> Stored {
+    let at = START + Duration::from_micros(micros);
+    let mut draft = Draft::new(key("k"), Record::default(), writer, at);
+    draft.grant(&claim(micros));
+    Stored {
+        stamp: Stamp(at.as_micros()),
+        at,
+        body: draft.record().encode().into(),
+    }
+}

@@ -1,0 +1,122 @@
+//! The four steps of the classic Redis lock. [`draw_up`] is the only way to a commit with changes,
+//! so every request takes them, on every store.
+
+use super::{
+    batch::{Batch, Positions},
+    cache::Cache,
+    notes::{self, Note},
+    planner::Planner,
+};
+use crate::{
+    lock::{Draft, Key, NodeId, Record, StoreTime},
+    store::{Change, Commit, Write},
+};
+
+/// Decides all that `planner` has to do, and adds the changes to `commit`.
+pub fn draw_up(mut planner: Planner, batch: &mut Batch, commit: &mut Commit) {
+    while let Some(job) = planner.next_job(batch) {
+        let mut positions = Positions::new();
+        for key in planner.keys_of(&job) {
+            positions.push(batch.position(&key).unwrap_or_else(|| {
+                let position = setnx(planner.cache(), batch, key, commit.node);
+                stale_check(&planner, &mut batch.drafts[position]);
+                position
+            }));
+        }
+        planner.decide(job, positions, batch);
+    }
+    for position in 0..batch.drafts.len() {
+        planner.finish(&mut batch.drafts[position]);
+        getset_compare(batch, position, commit);
+        if planner.session().has_notices() {
+            add_note(batch, position, commit);
+        }
+    }
+    commit.not_after = timed_release(&batch.drafts, commit.not_after);
+}
+
+/// Step 1. A key that this node knows nothing of is taken to be free, and its record is then
+/// written only if there is none. So a free key costs one round trip, and no read.
+///
+/// A lease and its expiry are in the one value, so no crash can leave a lock without an end.
+fn setnx(cache: &mut Cache, batch: &mut Batch, key: Key, node: NodeId) -> usize {
+    let (read, reserve) = cache.check_out(&key);
+    let record = match &read {
+        Some(stored) => stored.decode().expect("only readable records are kept"),
+        None => Record::default(),
+    };
+    let concerns_others = record.concerns_others(node);
+    batch.add(
+        Draft::new(key, record, node, batch.now),
+        read,
+        concerns_others,
+        reserve,
+    )
+}
+
+/// Step 2. In a record that is there, holders whose term is over do not count.
+///
+/// The draft's time goes into the commit as `not_before`, and the store checks that its own clock
+/// has reached it. So no node's clock can end a lease early.
+fn stale_check(planner: &Planner, draft: &mut Draft) {
+    planner.recovery().write_back(draft);
+    // During a recovery, a renewal that the store has lost may be yet to come back.
+    if !planner.session().is_recovering() {
+        draft.drop_stale();
+        draft.adopt(|writer| planner.session().is_gone(writer));
+    }
+}
+
+/// Step 3. The record is replaced only if it is still the one that was read.
+///
+/// Unlike with GETSET, a loser writes nothing: it gets the current record back, and decides again.
+fn getset_compare(batch: &mut Batch, position: usize, commit: &mut Commit) {
+    let group = batch.group_of(position) as u32;
+    let (draft, edit) = (&batch.drafts[position], &mut batch.edits[position]);
+    edit.write = match draft.record() {
+        _ if !draft.is_changed() => Write::Nothing,
+        record if record.is_empty() => Write::Delete,
+        record => Write::Put(record.encode().into()),
+    };
+    commit.grants = commit.grants.max(draft.grants());
+    commit.changes.push(Change {
+        key: draft.key().clone(),
+        expected: edit.read.as_ref().map(|read| read.stamp),
+        write: edit.write.clone(),
+        group,
+        reserve: edit.reserve,
+    });
+}
+
+/// Step 4. A release, like a renewal, counts only within its lease's term.
+///
+/// The store refuses the commit from the returned time on, so a late release cannot hit a successor.
+fn timed_release(drafts: &[Draft], latest: StoreTime) -> StoreTime {
+    drafts
+        .iter()
+        .map(Draft::valid_until)
+        .fold(latest, StoreTime::min)
+}
+
+fn add_note(batch: &Batch, position: usize, commit: &mut Commit) {
+    let (draft, edit) = (&batch.drafts[position], &batch.edits[position]);
+    let record = match &edit.write {
+        Write::Put(body) if edit.concerns_others => Some(&body[..]),
+        Write::Delete if edit.concerns_others => Some(&[][..]),
+        _ => None,
+    };
+    let events = if batch.publishes_events {
+        draft.events()
+    } else {
+        &[]
+    };
+    if record.is_some() || !events.is_empty() {
+        let note = Note {
+            group: commit.changes[position].group,
+            key: draft.key(),
+            record,
+            events,
+        };
+        notes::append(&mut commit.notes, commit.node, &note);
+    }
+}

@@ -1,0 +1,151 @@
+//! The acquires that stand in line on this node, and when each gives up.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use crate::{
+    lock::{Draft, Key, Line, NodeTime, Queue, Verdict},
+    service::request::{Request, RequestId, Stage},
+};
+
+#[derive(Default)]
+pub struct Waiters {
+    waiters: HashMap<RequestId, Waiter>,
+    queue: Queue,
+    deadlines: BTreeSet<(NodeTime, RequestId)>,
+}
+
+struct Waiter {
+    request: Box<Request>,
+    /// The key that last kept it waiting. Only a change there is worth another look at all its keys.
+    stopped_at: Option<Key>,
+}
+
+impl Waiters {
+    pub fn insert(&mut self, request: Box<Request>) {
+        let (acquire, stage, place) = request.in_line();
+        let in_set = request.keys.len() > 1 || stage != Stage::Whole;
+        self.queue
+            .join(place, &request.keys, &acquire.claim, in_set, acquire.named);
+        self.deadlines.insert((request.deadline(), request.id));
+        self.waiters.insert(
+            request.id,
+            Waiter {
+                request,
+                stopped_at: None,
+            },
+        );
+    }
+
+    /// Takes a waiter out of its lines. The caller must see to it that those behind get a look.
+    pub fn remove(&mut self, id: RequestId) -> Option<Box<Request>> {
+        let request = self.waiters.remove(&id)?.request;
+        let (acquire, _, place) = request.in_line();
+        self.queue.leave(place, &request.keys, &acquire.claim);
+        self.deadlines.remove(&(request.deadline(), id));
+        debug_assert_eq!(self.deadlines.len(), self.waiters.len());
+        Some(request)
+    }
+
+    pub fn get(&self, id: RequestId) -> Option<&Request> {
+        self.waiters.get(&id).map(|waiter| &*waiter.request)
+    }
+
+    pub fn get_mut(&mut self, id: RequestId) -> Option<&mut Request> {
+        self.waiters.get_mut(&id).map(|waiter| &mut *waiter.request)
+    }
+
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    pub fn line(&self, key: &Key) -> Option<&Line> {
+        self.queue.line(key)
+    }
+
+    /// The head of the line for a draft's key, unless that key keeps it waiting, or another is known to.
+    pub fn movable_head(&self, draft: &Draft, max_holders: u32) -> Option<RequestId> {
+        let line = self.line(draft.key())?;
+        let head = &self.waiters[&line.head().waiter];
+        // A set that stands by has had its answer, and only keeps its place.
+        if !head.request.awaited
+            || head
+                .stopped_at
+                .as_ref()
+                .is_some_and(|stop| stop != draft.key())
+        {
+            return None;
+        }
+        let (acquire, _, place) = head.request.in_line();
+        (draft.judge(&acquire.claim, place, Some(line), max_holders) != Verdict::Taken)
+            .then_some(place.waiter)
+    }
+
+    /// The waiters whose lease already holds a draft's key.
+    pub fn repeats_in<'a>(&'a self, draft: &'a Draft) -> impl Iterator<Item = RequestId> + 'a {
+        let line = self.line(draft.key()).filter(|line| line.has_named());
+        line.into_iter().flat_map(|line| {
+            let granted = draft
+                .record()
+                .holders
+                .iter()
+                .filter(|holder| holder.is_granted());
+            granted.flat_map(|holder| line.naming(&holder.lease))
+        })
+    }
+
+    pub fn stop_at(&mut self, id: RequestId, key: &Key) {
+        if let Some(waiter) = self.waiters.get_mut(&id) {
+            waiter.stopped_at = Some(key.clone());
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.waiters.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiters.is_empty()
+    }
+
+    /// The waiters whose deadline is `time` or earlier, the earliest first.
+    pub fn due_by(&self, time: NodeTime) -> impl Iterator<Item = RequestId> {
+        self.deadlines
+            .range(..=(time, RequestId::MAX))
+            .map(|(_, id)| *id)
+    }
+
+    pub fn next_deadline_after(&self, time: NodeTime) -> Option<NodeTime> {
+        let mut later = self.deadlines.range((time, RequestId::MAX)..);
+        later.next().map(|(deadline, _)| *deadline)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::samples::*, *};
+
+    #[test]
+    fn a_set_is_looked_at_again_only_for_the_key_that_stopped_it() {
+        let mut waiters = Waiters::default();
+        waiters.insert(acquire(1, &["a", "b"], ms(5)));
+        waiters.insert(acquire(2, &["a"], ms(5)));
+        waiters.stop_at(1, &key("b"));
+        let free = |name| Draft::new(key(name), Default::default(), NODE, START);
+        assert_eq!(waiters.movable_head(&free("a"), 9), None);
+        assert_eq!(waiters.movable_head(&free("b"), 9), Some(1));
+        waiters.remove(1);
+        assert_eq!(waiters.movable_head(&free("a"), 9), Some(2));
+        assert_eq!(waiters.queue().places(), 1);
+    }
+
+    #[test]
+    fn deadlines_come_in_order() {
+        let mut waiters = Waiters::default();
+        waiters.insert(acquire(1, &["k"], ms(9)));
+        waiters.insert(acquire(2, &["k"], ms(4)));
+        assert_eq!(waiters.due_by(at(4)).collect::<Vec<_>>(), [2]);
+        assert_eq!(waiters.next_deadline_after(at(4)), Some(at(9)));
+    }
+}

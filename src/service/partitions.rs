@@ -1,0 +1,151 @@
+//! Which partition has a key, and how to reach it.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use futures_util::future::{join_all, try_join_all};
+
+use super::{
+    answer::{KeyState, Refusal, Success},
+    limits::Limits,
+    node::Node,
+    partition::{Call, Handle},
+    request::{Operation, Request, RequestId},
+};
+use crate::{
+    lock::{Key, Keys, NodeId, StoreTime},
+    store::Backend,
+};
+
+/// The running partitions of one node. They stop when this is dropped.
+pub struct Partitions {
+    node: Arc<Node>,
+    handles: Vec<Handle>,
+    next_request: AtomicU64,
+}
+
+/// The keys of a request that fall in one partition.
+#[derive(Clone)]
+pub struct Part {
+    partition: usize,
+    pub keys: Keys,
+}
+
+/// Where the keys of a request are.
+pub enum Spread {
+    Together(Part),
+    Spanning(Vec<Part>),
+}
+
+impl Partitions {
+    pub fn start(backends: Vec<Backend>, id: NodeId, limits: Limits) -> Self {
+        // An embedded store has only ever one node, which answers for all that it holds.
+        let id = if backends[0].capabilities.shared {
+            id
+        } else {
+            NodeId::default()
+        };
+        let count = backends.len();
+        let node = Arc::new(Node::new(id, limits, count));
+        let start = |(number, backend)| Handle::start(node.clone(), number, count, backend);
+        let handles = backends.into_iter().enumerate().map(start).collect();
+        Self {
+            node,
+            handles,
+            next_request: AtomicU64::new(0),
+        }
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub fn handles(&self) -> &[Handle] {
+        &self.handles
+    }
+
+    /// Whether other nodes use the store too.
+    pub fn are_shared(&self) -> bool {
+        self.handles[0].capabilities().shared
+    }
+
+    pub fn locate(&self, keys: Keys) -> Spread {
+        let partition = self.partition_of(&keys[0]);
+        if keys[1..]
+            .iter()
+            .all(|key| self.partition_of(key) == partition)
+        {
+            return Spread::Together(Part { partition, keys });
+        }
+        let empty = |partition| Part {
+            partition,
+            keys: Keys::new(),
+        };
+        let mut parts: Vec<Part> = (0..self.handles.len()).map(empty).collect();
+        for key in keys {
+            parts[self.partition_of(&key)].keys.push(key);
+        }
+        parts.retain(|part| !part.keys.is_empty());
+        Spread::Spanning(parts)
+    }
+
+    pub fn next_id(&self) -> RequestId {
+        self.next_request.fetch_add(1, Relaxed)
+    }
+
+    pub fn call(&self, part: Part, operation: Operation) -> Call<'_> {
+        self.call_as(self.next_id(), part, operation)
+    }
+
+    /// The parts of a set share one `id`, so that it has the same place in every partition.
+    pub fn call_as(&self, id: RequestId, part: Part, operation: Operation) -> Call<'_> {
+        self.handles[part.partition].call(Request::new(id, part.keys, operation, self.node.now()))
+    }
+
+    /// Sends an operation to every part. An unknown outcome outranks any other refusal.
+    pub async fn call_each(
+        &self,
+        parts: &[Part],
+        operation: Operation,
+    ) -> Result<Vec<Success>, Refusal> {
+        let call = |part: &Part| self.call(part.clone(), operation.clone());
+        let mut answers = join_all(parts.iter().map(call).collect::<Vec<_>>()).await;
+        answers.sort_by_key(|answer| !matches!(answer, Err(Refusal::Unavailable(..))));
+        answers.into_iter().collect()
+    }
+
+    /// The state of `key`, confirmed by the store.
+    pub async fn inspect(&self, key: Key) -> Result<KeyState, Refusal> {
+        self.inspect_in(self.partition_of(&key), key).await
+    }
+
+    /// The store's time, from a read of a key that nobody needs to have used.
+    pub async fn time_of(&self, partition: usize) -> Result<StoreTime, Refusal> {
+        let key = "latchd".parse().expect("this is a key");
+        Ok(self.inspect_in(partition, key).await?.now)
+    }
+
+    /// Makes a commit on every partition.
+    pub async fn commit_everywhere(&self) -> Result<(), Refusal> {
+        let reads = (0..self.handles.len()).map(|partition| self.time_of(partition));
+        try_join_all(reads).await.map(drop)
+    }
+
+    async fn inspect_in(&self, partition: usize, key: Key) -> Result<KeyState, Refusal> {
+        let part = Part {
+            partition,
+            keys: [key].into(),
+        };
+        Ok(self.call(part, Operation::Inspect).await?.into_state())
+    }
+
+    /// Part of the stored format: every node must send a key to the same partition.
+    fn partition_of(&self, key: &Key) -> usize {
+        match self.handles.len() {
+            1 => 0,
+            count => crc32fast::hash(key.as_bytes()) as usize % count,
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Runs each commit on the model, and hands its writes to the log's thread.
+
+use std::{
+    path::Path,
+    sync::{Mutex, MutexGuard, mpsc},
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::{BoxFuture, ready};
+use tokio::sync::oneshot;
+
+use super::{
+    log::{Append, Log},
+    row,
+};
+use crate::store::{
+    awake::give_way,
+    contract::{Commit, Page, Receipt, Store, StoreError},
+    host,
+    model::Model,
+};
+
+/// The log is rewritten once it is this much longer than twice the live records.
+const LOG_SLACK_BYTES: usize = 1 << 20;
+
+/// How long the log's thread stays awake for the next job.
+const EAGERNESS: Duration = Duration::from_micros(150);
+
+pub struct FileStore {
+    state: Mutex<State>,
+    /// Declared after `state`, whose drop closes the channel that this thread waits on.
+    _writer: Joined,
+}
+
+struct State {
+    model: Model,
+    jobs: mpsc::Sender<Job>,
+    log_bytes: usize,
+    /// While the live records are being copied to the end of the log: the last key copied.
+    rewrite_cursor: Option<String>,
+    /// After a failed write the table is ahead of the disk, so it must never answer again.
+    failure: Option<String>,
+}
+
+struct Job {
+    append: Append,
+    done: oneshot::Sender<Result<(), String>>,
+}
+
+impl FileStore {
+    pub fn open(folder: &Path) -> Result<Self, String> {
+        let (log, model, log_bytes) = Log::open(folder)?;
+        let (jobs, queue) = mpsc::channel();
+        let writer = std::thread::Builder::new()
+            .name("log".into())
+            .spawn(move || write_jobs(log, &queue));
+        let writer = writer.map_err(|error| format!("cannot start the log's thread: {error}"))?;
+        let state = State {
+            model,
+            jobs,
+            log_bytes,
+            rewrite_cursor: None,
+            failure: None,
+        };
+        Ok(Self {
+            state: Mutex::new(state),
+            _writer: Joined(Some(writer)),
+        })
+    }
+
+    fn state(&self) -> Result<MutexGuard<'_, State>, StoreError> {
+        let state = self
+            .state
+            .lock()
+            .expect("nothing panics while it holds the state");
+        match &state.failure {
+            Some(failure) => Err(StoreError::Unusable(failure.clone())),
+            None => Ok(state),
+        }
+    }
+}
+
+impl Store for FileStore {
+    fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>> {
+        let applied = self.state().map(|mut state| state.apply(&commit));
+        Box::pin(async move {
+            let (receipt, synced) = applied?;
+            let Some(synced) = synced else {
+                return Ok(receipt);
+            };
+            let Err(failure) = synced.await.expect("the log's thread answers every job") else {
+                return Ok(receipt);
+            };
+            if let Ok(mut state) = self.state() {
+                state.failure = Some(failure.clone());
+            }
+            Err(StoreError::Unknown(failure))
+        })
+    }
+
+    fn scan(
+        &self,
+        prefix: String,
+        cursor: String,
+        limit: usize,
+    ) -> BoxFuture<'_, Result<Page, StoreError>> {
+        Box::pin(ready(
+            self.state()
+                .map(|state| state.model.table().scan(&prefix, &cursor, limit)),
+        ))
+    }
+}
+
+impl State {
+    /// Changes the table, and queues the same changes for the log.
+    ///
+    /// A mere compare needs no sync: the service has one commit at a time on any key, so what it
+    /// compares with is on disk. A probe does queue, so that it notices a disk that hangs.
+    fn apply(
+        &mut self,
+        commit: &Commit,
+    ) -> (Receipt, Option<oneshot::Receiver<Result<(), String>>>) {
+        let mut append = Append::default();
+        let log_write = |key: &_, stored: Option<&_>| row::put(&mut append.entries, key, stored);
+        let receipt = self
+            .model
+            .commit(commit, host::circumstances(), log_write)
+            .receipt;
+        if append.entries.is_empty() && !commit.changes.is_empty() {
+            return (receipt, None);
+        }
+        append.last_stamp = receipt.header.last_stamp;
+        // Copy faster than the log grows, in steps too small to delay a reply.
+        let step = if commit.changes.is_empty() {
+            2000
+        } else {
+            2 * commit.changes.len()
+        };
+        self.rewrite(&mut append, step);
+        self.log_bytes +=
+            append.entries.len() + row::OVERHEAD_BYTES * usize::from(!append.entries.is_empty());
+        let (done, synced) = oneshot::channel();
+        self.jobs
+            .send(Job { append, done })
+            .expect("the log's thread outlives the state");
+        (receipt, Some(synced))
+    }
+
+    /// Copies some live records to the end of the log. After the last, what came before can go.
+    fn rewrite(&mut self, append: &mut Append, step: usize) {
+        if self.rewrite_cursor.is_none()
+            && self.log_bytes > 2 * self.model.table().bytes() + LOG_SLACK_BYTES
+        {
+            (self.rewrite_cursor, self.log_bytes, append.starts_rewrite) =
+                (Some(String::new()), 0, true);
+        }
+        let Some(cursor) = &self.rewrite_cursor else {
+            return;
+        };
+        let page = self.model.table().scan("", cursor, step);
+        page.records
+            .iter()
+            .for_each(|(key, stored)| row::put(&mut append.entries, key, Some(stored)));
+        append.ends_rewrite = page.cursor.is_none();
+        self.rewrite_cursor = page.cursor;
+    }
+}
+
+/// Syncs everything that is waiting with one write.
+fn write_jobs(mut log: Log, queue: &mpsc::Receiver<Job>) {
+    let mut outcome = Ok(());
+    let mut eager = false;
+    while let Some(first) = next_job(queue, &mut eager) {
+        let (mut append, mut waiting) = (first.append, vec![first.done]);
+        while !append.ends_rewrite
+            && let Ok(job) = queue.try_recv()
+        {
+            append.extend(job.append);
+            waiting.push(job.done);
+        }
+        outcome = outcome.and_then(|()| log.append(&append));
+        for done in waiting {
+            done.send(outcome.clone()).ok();
+        }
+        if !append.entries.is_empty() {
+            outcome = outcome.and_then(|()| log.mark());
+        }
+    }
+}
+
+/// While jobs come close together, the thread stays awake between them.
+fn next_job(queue: &mpsc::Receiver<Job>, eager: &mut bool) -> Option<Job> {
+    let idle_since = Instant::now();
+    while *eager && idle_since.elapsed() < EAGERNESS {
+        match queue.try_recv() {
+            Ok(job) => return Some(job),
+            Err(_) if give_way() => {}
+            Err(_) => break,
+        }
+    }
+    let job = queue.recv().ok();
+    *eager = idle_since.elapsed() < EAGERNESS;
+    job
+}
+
+/// Waits for a thread when dropped, so that the folder is free again once the store is gone.
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        self.0.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,36 @@
+//! The flags for Redis.
+
+use std::path::PathBuf;
+
+/// The settings for Redis that its URL does not carry.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Redis")]
+pub struct RedisOptions {
+    /// Starts the name of every Redis key and channel. Nodes share locks only if they share it
+    #[arg(
+        long,
+        env = "LATCHD_REDIS_PREFIX",
+        default_value = "latchd",
+        value_name = "TEXT"
+    )]
+    pub redis_prefix: String,
+    /// Trust this PEM certificate authority for `rediss://`, and not the system's
+    #[arg(long, env = "LATCHD_REDIS_CA", value_name = "FILE")]
+    pub redis_ca: Option<PathBuf>,
+    /// Show this PEM client certificate to Redis
+    #[arg(
+        long,
+        env = "LATCHD_REDIS_CERT",
+        value_name = "FILE",
+        requires = "redis_key"
+    )]
+    pub redis_cert: Option<PathBuf>,
+    /// The PEM key of that certificate
+    #[arg(
+        long,
+        env = "LATCHD_REDIS_KEY",
+        value_name = "FILE",
+        requires = "redis_cert"
+    )]
+    pub redis_key: Option<PathBuf>,
+}

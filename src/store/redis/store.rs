@@ -1,0 +1,216 @@
+//! Opens the partitions, and keeps each one linked to its primary.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use futures_util::future::BoxFuture;
+use tokio::sync::mpsc;
+
+use super::{
+    dial::Dialer,
+    link::{Fault, Link, Primary},
+    locator::Locator,
+    options::RedisOptions,
+    replicas::Replicas,
+    scan,
+    script::Names,
+    url::{Address, Kind, RedisUrl},
+};
+use crate::store::contract::{
+    Backend, Capabilities, Commit, Notice, Page, Receipt, Store, StoreError,
+};
+
+/// The hash tags of the partitions on Cluster, with their slots: one in each sixteenth of the
+/// slot range, so that every shard gets its share. They are part of the stored format.
+const CLUSTER_TAGS: [(u16, u16); 16] = [
+    (18, 511),
+    (249, 1518),
+    (72, 2579),
+    (223, 3586),
+    (19, 4574),
+    (2, 5649),
+    (64, 6628),
+    (222, 7715),
+    (265, 8704),
+    (34, 9745),
+    (404, 10791),
+    (155, 11779),
+    (264, 12833),
+    (22, 13798),
+    (219, 14875),
+    (48, 15882),
+];
+
+struct RedisStore {
+    names: Names,
+    partition: usize,
+    dialer: Arc<Dialer>,
+    locator: Arc<Locator>,
+    notices: mpsc::UnboundedSender<Notice>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    link: Option<Arc<Link>>,
+    /// Where to go while no majority names a primary.
+    last_primary: Option<Primary>,
+    /// While the slot is being moved: the node that has the hash already.
+    importer: Option<Address>,
+}
+
+/// Fails only for what waiting cannot mend, such as a wrong password or the wrong kind of URL.
+pub async fn open(url: &RedisUrl, options: &RedisOptions) -> Result<Vec<Backend>, String> {
+    let prefix = options.redis_prefix.trim();
+    if prefix.is_empty() || prefix.contains(['{', '}']) {
+        return Err(
+            "`--redis-prefix` cannot be empty or hold `{` or `}`, which pick a Cluster slot".into(),
+        );
+    }
+    let tags = if url.kind == Kind::Cluster {
+        &CLUSTER_TAGS[..]
+    } else {
+        &[(0, 0)]
+    };
+    let dialer = Arc::new(Dialer::new(url, options)?);
+    let locator = Locator::start(dialer.clone(), tags.iter().map(|(_, slot)| *slot).collect());
+    let partitions = tags.iter().enumerate().map(|(partition, (tag, _))| {
+        let hash = format!("{prefix}:{{{tag}}}");
+        // Unlike keys, channels are common to all databases.
+        let names = Names {
+            channel: format!("{hash}:{}", url.login.db()),
+            hash,
+        };
+        let (notices, receiver) = mpsc::unbounded_channel();
+        let (dialer, locator, state) = (dialer.clone(), locator.clone(), Mutex::default());
+        let store = Arc::new(RedisStore {
+            names,
+            partition,
+            dialer,
+            locator,
+            notices,
+            state,
+        });
+        Backend {
+            store,
+            capabilities: Capabilities { shared: true },
+            notices: receiver,
+        }
+    });
+    let partitions: Vec<_> = partitions.collect();
+    match partitions[0].store.commit(Commit::default()).await {
+        Err(StoreError::Unusable(cause)) => Err(cause),
+        _ => Ok(partitions),
+    }
+}
+
+impl Store for RedisStore {
+    fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>> {
+        Box::pin(async move {
+            self.try_commit(&commit)
+                .await
+                .map_err(|Fault { error, importer }| {
+                    // The service hears of every lost link, and so of every gap in the notices.
+                    if !matches!(error, StoreError::Full(_)) {
+                        let mut state = self.state();
+                        (state.link, state.importer) = (None, importer);
+                    }
+                    error
+                })
+        })
+    }
+
+    fn scan(
+        &self,
+        prefix: String,
+        cursor: String,
+        limit: usize,
+    ) -> BoxFuture<'_, Result<Page, StoreError>> {
+        let link = self.state().link.clone();
+        Box::pin(async move {
+            let link =
+                link.ok_or_else(|| StoreError::Unreached("not connected to Redis".into()))?;
+            scan::page(&link, &self.names.hash, &prefix, &cursor, limit).await
+        })
+    }
+}
+
+impl RedisStore {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state
+            .lock()
+            .expect("nothing panics while it holds the state")
+    }
+
+    async fn try_commit(&self, commit: &Commit) -> Result<Receipt, Fault> {
+        let link = self.state().link.clone();
+        let link = match link {
+            Some(link) => link,
+            None => self.connect(commit).await?,
+        };
+        if let Some(primary) = self
+            .locator
+            .primary(self.partition)
+            .filter(|primary| *primary != link.primary)
+        {
+            return Err(
+                StoreError::Unreached(format!("the Redis primary has moved to {primary}")).into(),
+            );
+        }
+        let receipt = link.commit(&self.names, commit).await?;
+        // A primary that has been replaced goes on taking writes, and all it sees of that is
+        // fewer replicas. So without every replica, go on only if a majority still names it.
+        if let Some(since) = link.short_of_replicas_since() {
+            self.locator
+                .confirm(self.partition, &link.primary, since)
+                .await?;
+        }
+        Ok(receipt)
+    }
+
+    async fn connect(&self, commit: &Commit) -> Result<Arc<Link>, Fault> {
+        let (last, importer) = {
+            let state = self.state();
+            (state.last_primary.clone(), state.importer.clone())
+        };
+        let address = self
+            .locator
+            .find(
+                self.partition,
+                last.as_ref().map(|last| last.address.clone()),
+            )
+            .await?;
+        let primary = last
+            .filter(|last| last.address == address)
+            .unwrap_or(Primary {
+                address,
+                replicas: Arc::new(Mutex::new(Replicas::new())),
+            });
+        self.state().last_primary = Some(primary.clone());
+        let link = Link::open(
+            &self.dialer,
+            primary,
+            importer,
+            &self.names,
+            self.notices.clone(),
+        )
+        .await?;
+        // No change may go to a server before the script has checked which server it is.
+        let Commit {
+            store_id,
+            epoch,
+            seen,
+            ..
+        } = *commit;
+        link.commit(
+            &self.names,
+            &Commit {
+                store_id,
+                epoch,
+                seen,
+                ..Commit::default()
+            },
+        )
+        .await?;
+        Ok(self.state().link.insert(Arc::new(link)).clone())
+    }
+}

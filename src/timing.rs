@@ -1,0 +1,87 @@
+//! The lengths of time that safety and order depend on, and how they must relate.
+
+use std::time::Duration;
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// How long after it was drawn up a commit may still run. One can sit in a socket for longer.
+pub const COMMIT_LIFE: Duration = ms(1000);
+/// How long a shared store has to reply before the outcome counts as unknown.
+pub const REPLY_TIMEOUT: Duration = ms(1200);
+/// A commit that takes longer than this is an outage, although its receipt may still come.
+pub const STALL: Duration = ms(1800);
+/// A shorter outage, such as a reconnect, fails no request that can be tried again.
+pub const BLIP: Duration = ms(700);
+/// How long past its `wait` a request can go unanswered.
+pub const PATIENCE: Duration = ms(2700);
+/// How often a partition looks for overdue requests.
+pub const TICK: Duration = ms(100);
+/// How far a node's idea of the store's clock can trail it.
+pub const CLOCK_LAG: Duration = ms(2000);
+
+/// How often a node asks for the store's state.
+pub const PROBE_PERIOD: Duration = ms(100);
+/// How long a new epoch takes only write-backs and renewals.
+pub const GRACE: Duration = ms(2000);
+/// How much longer the grace lasts for a node that has more to write back.
+pub const GRACE_STEP: Duration = ms(1000);
+/// The longest grace.
+pub const GRACE_CAP: Duration = ms(60_000);
+/// How long a grave waits for the write-backs of other nodes.
+pub const GRAVE_LIFE: Duration = ms(5000);
+/// A new node cannot tell that the store's clock has stepped. The others get this long to say so.
+pub const SETTLING: Duration = ms(300);
+/// How long it counts that a majority has named a primary.
+pub const VOTE_LIFE: Duration = ms(1000);
+
+/// How often a node shows the others that it is alive.
+pub const HEARTBEAT: Duration = ms(500);
+/// After this long without a heartbeat, the others take over a node's leases.
+pub const SILENCE: Duration = ms(3000);
+/// How long the store remembers that some node has event streams open.
+pub const WATCH_LIFE: Duration = ms(3000);
+
+/// How long a node's waiters keep their places without a refresh.
+pub const DELEGATE_LIFE: Duration = ms(2500);
+/// How long before that end the refresh is due.
+pub const REFRESH_MARGIN: Duration = ms(1600);
+/// The longest that the next write of a record is kept for a node that keeps losing its compare.
+pub const LONGEST_RESERVATION: Duration = ms(500);
+/// A tentative hold outlasts the confirmed parts of its set, so that a repeat can finish the set.
+/// But nobody may come to repeat it, so it outlasts no more than a failover.
+pub const LONGEST_TENTATIVE_HOLD: Duration = ms(30_000);
+
+/// Whether `parts` together are shorter than `whole`.
+const fn fit(parts: &[Duration], whole: Duration) -> bool {
+    match parts {
+        [] => !whole.is_zero(),
+        [first, rest @ ..] => fit(rest, whole.saturating_sub(*first)),
+    }
+}
+
+// A commit that has timed out can no longer run.
+const _: () = assert!(fit(&[COMMIT_LIFE], REPLY_TIMEOUT));
+// A store that has its own timeout gets to name the cause.
+const _: () = assert!(fit(&[REPLY_TIMEOUT], STALL));
+// A clock that was read through the slowest reply is still within the lag.
+const _: () = assert!(fit(&[REPLY_TIMEOUT], CLOCK_LAG));
+// The API promises a 503 within three seconds.
+const _: () = assert!(fit(&[PATIENCE, TICK], ms(3000)));
+// A request that meets a recovery is answered after it.
+const _: () = assert!(fit(&[PROBE_PERIOD, GRACE], PATIENCE));
+// A node writes back in time even if one of its probes times out.
+const _: () = assert!(fit(&[PROBE_PERIOD, REPLY_TIMEOUT], GRACE));
+// A replaced primary has stopped granting before its successor starts.
+const _: () = assert!(fit(&[VOTE_LIFE, PROBE_PERIOD], GRACE));
+// A grave outlasts the grace in which it was dug.
+const _: () = assert!(fit(&[GRACE], GRAVE_LIFE));
+// A new node waits for a probe of each of the others.
+const _: () = assert!(fit(&[PROBE_PERIOD], SETTLING));
+// One commit that times out costs a node neither its leases nor its places.
+const _: () = assert!(fit(&[HEARTBEAT, REPLY_TIMEOUT], SILENCE));
+const _: () = assert!(fit(&[TICK, REPLY_TIMEOUT], REFRESH_MARGIN));
+const _: () = assert!(fit(&[REFRESH_MARGIN], DELEGATE_LIFE));
+// Nor does waiting out another node's reservation.
+const _: () = assert!(fit(&[TICK, LONGEST_RESERVATION], REFRESH_MARGIN));
