@@ -21,25 +21,29 @@ pub const TICK: Duration = ms(100);
 /// How far a node's idea of the store's clock can trail it.
 pub const CLOCK_LAG: Duration = ms(2000);
 
-/// How often a node asks for the store's state.
+/// How far a node's time stays behind a shared store's. Twice as far, and it pulls the store's back.
+pub const CLOCK_MARGIN: Duration = ms(2);
+
+/// How often a node asks for the store's state while it is waiting for something there.
 pub const PROBE_PERIOD: Duration = ms(100);
-/// How long a new epoch takes only write-backs and renewals.
-pub const GRACE: Duration = ms(2000);
-/// How much longer the grace lasts for a node that has more to write back.
-pub const GRACE_STEP: Duration = ms(1000);
-/// The longest grace.
-pub const GRACE_CAP: Duration = ms(60_000);
-/// How long a grave waits for the write-backs of other nodes.
+/// How often it does so otherwise, which shows the other nodes that it is alive.
+pub const HEARTBEAT: Duration = ms(500);
+/// After this long without a heartbeat, the others retire a node and take over its leases.
+pub const SILENCE: Duration = ms(3000);
+/// A node that cannot be sure that it knows the whole roll keeps a roll call going for this long.
+pub const LATECOMERS: Duration = ms(2000);
+/// In a roll call, a node that has made no commit for this long is reported as missing.
+pub const MISSING: Duration = ms(1000);
+/// A lease of up to this long is covered by waiting it out. A longer one is covered by copies.
+pub const SHORT_TERM: Duration = ms(30_000);
+/// How long a roll call waits for a missing node.
+pub const WAIT_OUT: Duration = ms(33_000);
+/// How long a grave stays once the roll call is over.
 pub const GRAVE_LIFE: Duration = ms(5000);
-/// A new node cannot tell that the store's clock has stepped. The others get this long to say so.
-pub const SETTLING: Duration = ms(300);
 /// How long it counts that a majority has named a primary.
 pub const VOTE_LIFE: Duration = ms(1000);
-
-/// How often a node shows the others that it is alive.
-pub const HEARTBEAT: Duration = ms(500);
-/// After this long without a heartbeat, the others take over a node's leases.
-pub const SILENCE: Duration = ms(3000);
+/// How long a node that is stopping waits for the others to take over its leases.
+pub const HAND_OVER: Duration = ms(1500);
 /// How long the store remembers that some node has event streams open.
 pub const WATCH_LIFE: Duration = ms(3000);
 
@@ -69,16 +73,14 @@ const _: () = assert!(fit(&[REPLY_TIMEOUT], STALL));
 const _: () = assert!(fit(&[REPLY_TIMEOUT], CLOCK_LAG));
 // The API promises a 503 within three seconds.
 const _: () = assert!(fit(&[PATIENCE, TICK], ms(3000)));
-// A request that meets a recovery is answered after it.
-const _: () = assert!(fit(&[PROBE_PERIOD, GRACE], PATIENCE));
-// A node writes back in time even if one of its probes times out.
-const _: () = assert!(fit(&[PROBE_PERIOD, REPLY_TIMEOUT], GRACE));
-// A replaced primary has stopped granting before its successor starts.
-const _: () = assert!(fit(&[VOTE_LIFE, PROBE_PERIOD], GRACE));
-// A grave outlasts the grace in which it was dug.
-const _: () = assert!(fit(&[GRACE], GRAVE_LIFE));
-// A new node waits for a probe of each of the others.
-const _: () = assert!(fit(&[PROBE_PERIOD], SETTLING));
+// A request that meets a roll call is answered after it, if no node is missing.
+const _: () = assert!(fit(&[HEARTBEAT, LATECOMERS, PROBE_PERIOD], PATIENCE));
+// Every short lease of a missing node is waited out, even one that it got from a replaced primary.
+const _: () = assert!(fit(&[SHORT_TERM, VOTE_LIFE, REPLY_TIMEOUT], WAIT_OUT));
+// The API promises that locking resumes within 40 seconds.
+const _: () = assert!(fit(&[HEARTBEAT, WAIT_OUT, LATECOMERS], ms(40_000)));
+// A node that is merely idle is not missing.
+const _: () = assert!(fit(&[HEARTBEAT, PROBE_PERIOD], MISSING));
 // One commit that times out costs a node neither its leases nor its places.
 const _: () = assert!(fit(&[HEARTBEAT, REPLY_TIMEOUT], SILENCE));
 const _: () = assert!(fit(&[TICK, REPLY_TIMEOUT], REFRESH_MARGIN));

@@ -12,8 +12,8 @@ mod run;
 mod serve;
 mod service;
 mod signals;
+mod start;
 mod take;
 mod terminal;
 
 pub use self::commands::main;
-use self::exit::Exit;

@@ -5,7 +5,6 @@ use std::{
     net::{SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -18,11 +17,10 @@ use tokio_rustls::TlsAcceptor;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use super::Exit;
+use super::{exit::Exit, start::start};
 use crate::{
     http::{self, Access, App, BasePath, Tokens},
-    lock::NodeId,
-    service::{self, Service},
+    service,
     store::{Location, RedisOptions},
 };
 
@@ -56,6 +54,10 @@ pub struct Serve {
     // Text, since clap would repeat a bad value in its error, password and all.
     #[arg(long, env = "LATCHD_STORE", hide_env_values = true, value_name = "URL")]
     store: Option<String>,
+    /// Where a node on a shared store keeps what must outlive it. Nodes on one host can share it
+    /// [default: latchd-nodes in the user's state folder]
+    #[arg(long, env = "LATCHD_STATE", value_name = "DIR")]
+    state: Option<PathBuf>,
     /// One bearer token with every right
     #[arg(
         long,
@@ -196,21 +198,23 @@ impl Serve {
                 "cannot listen on {address}: {error}; choose another address with `--listen`"
             ))
         })?;
-        let partitions = location.open(&self.redis).await.map_err(Exit::failure)?;
-        let service = Service::start(partitions, NodeId(rand::random()), self.service_limits);
-        // An embedded store is ready in a moment, and the first request should find it so.
-        while !matches!(location, Location::Redis(_))
-            && matches!(
-                service.readiness().obstacle,
-                Some(service::Obstacle::Recovering)
-            )
-        {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
+        let started = start(
+            &location,
+            &self.redis,
+            self.state,
+            self.service_limits,
+            listener.local_addr()?,
+        )
+        .await?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}{}", listener.local_addr()?, &*self.base_path);
         let access = Access::new(tokens, self.no_auth);
-        let app = App::new(service, access, self.http_limits, self.base_path);
+        let app = App::new(
+            started.service.clone(),
+            access,
+            self.http_limits,
+            self.base_path,
+        );
         tracing::info!(store = %location, "listening on {url}");
 
         let signals = async {
@@ -230,6 +234,7 @@ impl Serve {
             tracing::info!("shutting down");
         };
         http::serve(listener, tls, app.clone(), signals).await;
+        started.stop().await;
         Ok(())
     }
 

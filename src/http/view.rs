@@ -45,7 +45,7 @@ pub fn term(grant: &Grant) -> api::Term {
         owner: holder.owner.clone(),
         ttl_ms: millis(grant.left),
         waited_ms: millis(grant.waited),
-        expires_at: timestamp(ends),
+        expires_at: timestamp(ends, grant.ahead_of_wall),
         degraded: false,
     }
 }
@@ -94,15 +94,15 @@ pub fn holders(state: &KeyState) -> Vec<api::Holder> {
         mode: holder.mode,
         fence: holder.fence.get(),
         ttl_ms: millis(holder.next_change().since(state.now)),
-        acquired_at: timestamp(holder.acquired_at),
-        renewed_at: timestamp(holder.renewed_at),
-        expires_at: timestamp(holder.next_change()),
+        acquired_at: timestamp(holder.acquired_at, state.ahead_of_wall),
+        renewed_at: timestamp(holder.renewed_at, state.ahead_of_wall),
+        expires_at: timestamp(holder.next_change(), state.ahead_of_wall),
     };
     state.holders.iter().map(view).collect()
 }
 
-fn timestamp(time: StoreTime) -> Timestamp {
-    Timestamp(UNIX_EPOCH + time.since(StoreTime::ZERO))
+fn timestamp(time: StoreTime, ahead_of_wall: i64) -> Timestamp {
+    Timestamp(UNIX_EPOCH + time.shifted(-ahead_of_wall).since(StoreTime::ZERO))
 }
 
 fn millis(span: Duration) -> u64 {

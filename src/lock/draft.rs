@@ -293,6 +293,14 @@ impl Draft {
         }
     }
 
+    /// Leaves a grave for each holder that this draft has removed, as a roll call needs.
+    pub fn bury_removals(&mut self) {
+        for removal in std::mem::take(&mut self.removals) {
+            self.write_back(&Memory::Gone(removal.fence, Stamp::MAX));
+            self.removals.push(removal);
+        }
+    }
+
     /// Makes this node answer for the holders whose own node `is_gone`. Their terms stay as they are.
     pub fn adopt(&mut self, is_gone: impl Fn(NodeId) -> bool) {
         for holder in &mut self.record.holders {

@@ -8,6 +8,7 @@ use super::{
     names::{Lease, NodeId, Owner},
     time::{Fence, Stamp, StoreTime, Ttl},
 };
+use crate::timing::SHORT_TERM;
 
 /// Whether a lease tolerates others on its key.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -142,6 +143,16 @@ impl Holder {
         !self.tentative && !self.ended
     }
 
+    /// Whether it lasts too long to be waited out, so that other nodes keep a copy.
+    pub fn is_long(&self) -> bool {
+        // Until the commit, `renewed_at` is that of the term before.
+        let term = self
+            .new_term
+            .map_or(self.expires_at.since(self.renewed_at), Ttl::duration);
+        let min_hold = self.held_until.since(self.acquired_at);
+        !self.tentative && (min_hold > SHORT_TERM || (!self.ended && term > SHORT_TERM))
+    }
+
     /// When this holder stops keeping others out, if nothing renews it.
     pub fn frees_at(&self) -> StoreTime {
         self.next_change().max(self.held_until)
@@ -156,8 +167,8 @@ impl Holder {
         }
     }
 
-    /// Moves every moment by `micros`, as for a clock that has stepped by that much.
-    pub fn shift(&mut self, micros: i64) {
+    /// Moves every moment by `micros`.
+    pub(super) fn shift(&mut self, micros: i64) {
         self.acquired_at = self.acquired_at.shifted(micros);
         self.renewed_at = self.renewed_at.shifted(micros);
         self.expires_at = self.expires_at.shifted(micros);

@@ -13,8 +13,9 @@ use super::{
 
 /// The state of one key. A key with an empty record is not stored at all.
 ///
-/// The encoding follows the order of the fields here and in the types within, so any change to
-/// them needs a new format version.
+/// The encoding follows the order of the fields here and in the types within, so they must not
+/// change. It grows by sections at its end instead, each a tag and some bytes. A node skips a
+/// section that it does not know if the tag is from 128 up, and otherwise leaves the record alone.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     /// The leases, in the order of their fences.
@@ -24,6 +25,8 @@ pub struct Record {
     /// Leases that must not be written back. Only a recovery leaves these.
     pub graves: Vec<Grave>,
 }
+
+const FIRST_OPTIONAL_TAG: u8 = 128;
 
 /// Stored bytes that are not a record.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,19 +42,18 @@ impl Record {
 
     /// Reads bytes that the store wrote with `stamp` at the time `at`.
     pub fn decode(bytes: &[u8], stamp: Stamp, at: StoreTime) -> Result<Self, Unreadable> {
-        match postcard::take_from_bytes::<Self>(bytes) {
-            // An empty record is never stored, so these bytes only look like a free key.
-            Ok((mut record, [])) if !record.is_empty() => {
-                record.settle(stamp, at);
-                record
-                    .holders
-                    .iter()
-                    .all(Holder::is_in_range)
-                    .then_some(record)
-                    .ok_or(Unreadable)
+        let (mut record, mut sections) =
+            postcard::take_from_bytes::<Self>(bytes).or(Err(Unreadable))?;
+        while !sections.is_empty() {
+            match postcard::take_from_bytes::<(u8, &[u8])>(sections) {
+                Ok(((FIRST_OPTIONAL_TAG.., _), rest)) => sections = rest,
+                _ => return Err(Unreadable),
             }
-            _ => Err(Unreadable),
         }
+        record.settle(stamp, at);
+        // An empty record is never stored, so such bytes only look like a free key.
+        let is_sound = !record.is_empty() && record.holders.iter().all(Holder::is_in_range);
+        is_sound.then_some(record).ok_or(Unreadable)
     }
 
     /// Fills in what only the commit could tell: its stamp, and the store's time.
@@ -86,7 +88,12 @@ impl Record {
         self.queue.iter().find(|delegate| delegate.node == node)
     }
 
-    /// Whether a node other than `node` keeps a copy of this record.
+    /// Whether every node keeps a copy of this record.
+    pub fn has_long_lease(&self) -> bool {
+        self.holders.iter().any(Holder::is_long)
+    }
+
+    /// Whether a node other than `node` has a holder or a waiter in this record.
     pub fn concerns_others(&self, node: NodeId) -> bool {
         self.holders.iter().any(|holder| holder.writer != node)
             || self.queue.iter().any(|delegate| delegate.node != node)

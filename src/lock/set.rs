@@ -90,12 +90,11 @@ impl<'a> Set<'a> {
         self.require(|draft| draft.renewable(lease).is_some())
     }
 
-    /// Whether `node` may renew `lease` during a recovery, when what the store shows of other
-    /// nodes' leases can be long out of date.
-    pub fn is_known_to(&self, node: NodeId, lease: &Lease) -> bool {
-        let is_own = |holder: &Holder| holder.writer == node;
+    /// Whether `lease` can be renewed on every key, and was last written there by a node that `is_trusted`.
+    pub fn is_known(&self, lease: &Lease, is_trusted: impl Fn(NodeId) -> bool) -> bool {
+        let is_known = |holder: &Holder| is_trusted(holder.writer);
         self.drafts()
-            .all(|draft| draft.renewable(lease).is_some_and(is_own))
+            .all(|draft| draft.renewable(lease).is_some_and(is_known))
     }
 
     /// Renews `lease` on every key, or on none.

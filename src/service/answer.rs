@@ -28,6 +28,8 @@ pub struct Grant {
     pub waited: Duration,
     /// The lease was there already.
     pub repeat: bool,
+    /// How many microseconds its moments are ahead of the store's wall clock.
+    pub ahead_of_wall: i64,
 }
 
 /// One key, at one moment.
@@ -43,6 +45,8 @@ pub struct KeyState {
     pub now: StoreTime,
     /// The state includes every write up to this stamp.
     pub stamp: Stamp,
+    /// How many microseconds its moments are ahead of the store's wall clock.
+    pub ahead_of_wall: i64,
 }
 
 /// Why a request was not carried out.

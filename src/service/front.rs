@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use prometheus_client::registry::Registry;
+use tokio::time::timeout;
 
 use super::{
     answer::{Grant, KeyState, Refusal},
@@ -10,14 +12,16 @@ use super::{
     health::Readiness,
     limits::Limits,
     list::{self, Listing},
+    partition::Handle,
     partitions::{Partitions, Spread},
     request::{Acquire, Operation, Stage},
+    setup::Setup,
     spanning,
     watch::Watch,
 };
 use crate::{
-    lock::{Fence, Key, Keys, Lease, NodeId, Ttl},
-    store::Backend,
+    lock::{Fence, Key, Keys, Lease, Ttl},
+    timing::HAND_OVER,
 };
 
 /// One node of the lock service. It stops when the last clone is dropped.
@@ -27,10 +31,10 @@ pub struct Service {
 }
 
 impl Service {
-    /// Starts serving a store's partitions. `id` must be new to the store each time that a node starts.
-    pub fn start(backends: Vec<Backend>, id: NodeId, limits: Limits) -> Self {
+    /// Starts serving.
+    pub fn start(setup: Setup) -> Self {
         Self {
-            partitions: Arc::new(Partitions::start(backends, id, limits)),
+            partitions: Arc::new(Partitions::start(setup)),
         }
     }
 
@@ -137,6 +141,17 @@ impl Service {
             partition.close();
         }
         self.partitions.commit_everywhere().await.ok();
+    }
+
+    /// After [`Self::shut_down`]: takes no more requests, saves its leases, and gives other nodes a
+    /// moment to take them over.
+    pub async fn leave(&self) {
+        timeout(
+            HAND_OVER,
+            join_all(self.partitions.handles().iter().map(Handle::leave)),
+        )
+        .await
+        .ok();
     }
 
     async fn end_leases(&self, keys: Keys, operation: Operation) -> Result<(), Refusal> {

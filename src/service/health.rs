@@ -1,6 +1,9 @@
 //! Whether this node can grant locks, summed over its partitions.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::{
+    fmt,
+    sync::{Arc, Mutex, MutexGuard},
+};
 
 use prometheus_client::metrics::gauge::Gauge;
 
@@ -43,10 +46,31 @@ pub enum Obstacle {
     ShuttingDown,
     /// The store fails, for this cause.
     StoreDown(Arc<str>),
-    /// The store is being joined, or is in its grace.
+    /// The store is being joined, or its roll is being called.
     Recovering,
+    /// The roll call is waiting for nodes that do not answer.
+    Waiting(Missing),
     /// The store has no room for new grants. The text says what to do.
     StoreFull(&'static str),
+}
+
+/// The nodes that a roll call is waiting out.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Missing {
+    /// Their names.
+    pub nodes: String,
+    /// How much longer that takes at most.
+    pub seconds: u64,
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "the store may have lost leases, and node {} has not written its own back; waiting for it for {} s at most",
+            self.nodes, self.seconds
+        )
+    }
 }
 
 impl Status {
@@ -75,7 +99,12 @@ impl Health {
         let obstacle = match state.outage() {
             _ if state.closing => Some(Obstacle::ShuttingDown),
             Some(cause) => Some(Obstacle::StoreDown(cause)),
-            None => state.obstacles().next().cloned(),
+            None => state
+                .missing()
+                .max_by_key(|missing| missing.seconds)
+                .cloned()
+                .map(Obstacle::Waiting)
+                .or_else(|| state.obstacles().next().cloned()),
         };
         let store_id = state.partitions[0].store_id;
         Readiness {
@@ -93,6 +122,11 @@ impl Health {
                 if state.obstacles().all(|old| old != full) =>
             {
                 tracing::error!("{advice}");
+            }
+            Some(Obstacle::Waiting(missing))
+                if state.missing().all(|old| old.nodes != missing.nodes) =>
+            {
+                tracing::warn!("{missing}")
             }
             _ => {}
         }
@@ -134,6 +168,13 @@ impl State {
         self.partitions
             .iter()
             .filter_map(|status| status.obstacle.as_ref())
+    }
+
+    fn missing(&self) -> impl Iterator<Item = &Missing> {
+        self.obstacles().filter_map(|obstacle| match obstacle {
+            Obstacle::Waiting(missing) => Some(missing),
+            _ => None,
+        })
     }
 
     fn outage(&self) -> Option<Arc<str>> {

@@ -53,8 +53,11 @@ pub async fn page(
             &prefixes[cursor.scan / handles.len()],
             cursor.scan % handles.len(),
         );
-        // Reading the time also shows that the partition is not recovering.
-        let time = partitions.time_of(partition).await?;
+        let KeyState {
+            now: time,
+            ahead_of_wall,
+            ..
+        } = partitions.sound(partition).await?;
         let time_read = Instant::now();
         while has_room {
             let store = handles[partition].store();
@@ -68,7 +71,7 @@ pub async fn page(
             let now = time + time_read.elapsed();
             let records = page.records.into_iter();
             let mut found: Vec<_> = records
-                .filter_map(|(key, stored)| if_taken(key, &stored, now))
+                .filter_map(|(key, stored)| if_taken(key, &stored, now, ahead_of_wall))
                 .collect();
             // An embedded store has no other node to tell of its waiters, so its records hold none.
             if !partitions.are_shared() {
@@ -93,7 +96,7 @@ pub async fn page(
     })
 }
 
-fn if_taken(key: Key, stored: &Stored, now: StoreTime) -> Option<KeyState> {
+fn if_taken(key: Key, stored: &Stored, now: StoreTime, ahead_of_wall: i64) -> Option<KeyState> {
     let mut draft = Draft::new(key.clone(), stored.decode().ok()?, NodeId::default(), now);
     draft.drop_stale();
     let record = draft.into_record();
@@ -105,6 +108,7 @@ fn if_taken(key: Key, stored: &Stored, now: StoreTime) -> Option<KeyState> {
         waiting,
         now,
         stamp: stored.stamp,
+        ahead_of_wall,
     })
 }
 

@@ -14,6 +14,7 @@ mod node;
 mod partition;
 mod partitions;
 mod request;
+mod setup;
 mod spanning;
 mod watch;
 
@@ -21,9 +22,10 @@ pub use self::{
     answer::{Grant, KeyState, Outage, Refusal},
     events::{LockEvent, Topic, Update},
     front::Service,
-    health::{Obstacle, Readiness},
+    health::{Missing, Obstacle, Readiness},
     limits::{Limit, Limits},
     list::Listing,
     request::Acquire,
+    setup::{Identity, Setup},
     watch::Watch,
 };

@@ -1,7 +1,10 @@
 //! What the partitions of one node have in common.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -12,11 +15,13 @@ use super::{
     health::Health,
     limits::{Limits, Load},
     metrics::Metrics,
+    setup::Identity,
 };
-use crate::lock::{NodeId, NodeTime};
+use crate::{lock::NodeTime, store::Journal};
 
 pub struct Node {
-    pub id: NodeId,
+    pub identity: Identity,
+    pub journal: Option<Arc<dyn Journal>>,
     pub limits: Limits,
     pub metrics: Metrics,
     pub health: Health,
@@ -27,10 +32,16 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(id: NodeId, limits: Limits, partitions: usize) -> Self {
+    pub fn new(
+        identity: Identity,
+        limits: Limits,
+        journal: Option<Arc<dyn Journal>>,
+        partitions: usize,
+    ) -> Self {
         let metrics = Metrics::new();
         Self {
-            id,
+            identity,
+            journal,
             limits,
             health: Health::new(partitions, metrics.store_up.clone()),
             metrics,

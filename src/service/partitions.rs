@@ -9,15 +9,12 @@ use futures_util::future::{join_all, try_join_all};
 
 use super::{
     answer::{KeyState, Refusal, Success},
-    limits::Limits,
     node::Node,
     partition::{Call, Handle},
     request::{Operation, Request, RequestId},
+    setup::Setup,
 };
-use crate::{
-    lock::{Key, Keys, NodeId, StoreTime},
-    store::Backend,
-};
+use crate::lock::{Key, Keys, NodeId};
 
 /// The running partitions of one node. They stop when this is dropped.
 pub struct Partitions {
@@ -40,17 +37,29 @@ pub enum Spread {
 }
 
 impl Partitions {
-    pub fn start(backends: Vec<Backend>, id: NodeId, limits: Limits) -> Self {
+    pub fn start(setup: Setup) -> Self {
+        let Setup {
+            backends,
+            mut identity,
+            limits,
+            journal,
+            mut inherited,
+        } = setup;
         // An embedded store has only ever one node, which answers for all that it holds.
-        let id = if backends[0].capabilities.shared {
-            id
-        } else {
-            NodeId::default()
-        };
+        if !backends[0].capabilities.shared {
+            identity.id = NodeId::default();
+        }
         let count = backends.len();
-        let node = Arc::new(Node::new(id, limits, count));
-        let start = |(number, backend)| Handle::start(node.clone(), number, count, backend);
-        let handles = backends.into_iter().enumerate().map(start).collect();
+        inherited.resize_with(count, Default::default);
+        let node = Arc::new(Node::new(identity, limits, journal, count));
+        let start =
+            |(number, (backend, saved))| Handle::start(node.clone(), number, count, backend, saved);
+        let handles = backends
+            .into_iter()
+            .zip(inherited)
+            .enumerate()
+            .map(start)
+            .collect();
         Self {
             node,
             handles,
@@ -121,15 +130,15 @@ impl Partitions {
         self.inspect_in(self.partition_of(&key), key).await
     }
 
-    /// The store's time, from a read of a key that nobody needs to have used.
-    pub async fn time_of(&self, partition: usize) -> Result<StoreTime, Refusal> {
-        let key = "latchd".parse().expect("this is a key");
-        Ok(self.inspect_in(partition, key).await?.now)
+    /// Reads a key that nobody needs to have used, for what that shows of the store: that it is open, and its time.
+    pub async fn sound(&self, partition: usize) -> Result<KeyState, Refusal> {
+        self.inspect_in(partition, "latchd".parse().expect("this is a key"))
+            .await
     }
 
     /// Makes a commit on every partition.
     pub async fn commit_everywhere(&self) -> Result<(), Refusal> {
-        let reads = (0..self.handles.len()).map(|partition| self.time_of(partition));
+        let reads = (0..self.handles.len()).map(|partition| self.sound(partition));
         try_join_all(reads).await.map(drop)
     }
 

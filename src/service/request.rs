@@ -92,10 +92,12 @@ impl Request {
         self.as_acquire().is_some()
     }
 
-    /// The lease that it renews, or asks about renewing.
-    pub fn renews(&self) -> Option<&Lease> {
+    /// The lease that it renews or releases, which can be done before an epoch is open.
+    pub fn maintains(&self) -> Option<&Lease> {
         match &self.operation {
-            Operation::Renew(lease, _) | Operation::CheckRenewal(lease) => Some(lease),
+            Operation::Renew(lease, _)
+            | Operation::CheckRenewal(lease)
+            | Operation::Release { lease, .. } => Some(lease),
             _ => None,
         }
     }

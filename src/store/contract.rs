@@ -3,12 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::lock::{Key, NodeId, Record, Stamp, StoreTime, Unreadable};
 
-/// The version of everything that is stored. Any other is refused untouched.
-pub const FORMAT_VERSION: u32 = 1;
+/// The version of everything that is stored. Version 1 is upgraded, and any other is refused untouched.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// One partition: a [`Header`], and records that can be changed together.
 ///
@@ -18,8 +19,9 @@ pub const FORMAT_VERSION: u32 = 1;
 /// 1. **Commits are atomic and serial.** Each one gives the receipt, the records and the notice
 ///    that the model would, at the time that the receipt shows.
 /// 2. **A receipt follows the write.** By then the write is as durable as this store can make it.
-/// 3. **No loss is silent.** Records are lost only together with the header that counted them, and a
-///    store that may have lost some begins a new epoch before it takes another change.
+/// 3. **Records are lost only with their header.** What is left after a loss is nothing, or the
+///    whole partition as it once was. If that may be on another server, the store says so before
+///    it takes another change; see [`Circumstances::server`](super::Circumstances::server).
 /// 4. **Nothing is sent twice, or to another server, unseen.** A broken connection fails a commit,
 ///    and its [`StoreError`] says whether that commit may still run.
 /// 5. **Notices are hints.** They come in the order of their commits, and any can be missed.
@@ -41,7 +43,7 @@ pub trait Store: Send + Sync + 'static {
 }
 
 /// What a store can do. What can change while it runs is in each [`Receipt`].
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Capabilities {
     /// Other nodes can use it too, and it can lose records while this node runs.
     pub shared: bool,
@@ -69,7 +71,7 @@ impl Backend {
 }
 
 /// Tells a store from others. The default stands for none yet.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StoreId(pub u64);
 
 /// A stretch of time in which no record was lost. Each is random. The default stands for none yet.
@@ -77,7 +79,7 @@ pub struct StoreId(pub u64);
 pub struct Epoch(pub u64);
 
 /// A record as the store keeps it.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stored {
     /// The stamp of its last write: its version, and the source of its newest fences.
     pub stamp: Stamp,
@@ -103,16 +105,26 @@ pub struct Commit {
     pub store_id: StoreId,
     /// The epoch that the sender knows.
     pub epoch: Epoch,
-    /// End that epoch: the store's clock has stepped.
-    pub restart: bool,
-    /// The highest stamp that the sender has seen.
+    /// The version of the roll that the sender knows.
+    pub roll_version: Stamp,
+    /// The highest stamp that the sender has seen. A store that is behind it has lost writes.
     pub seen: Stamp,
-    /// The earliest time at which the commit may run.
+    /// The sender's mark as it last saw it, or zero for none. A lower one shows lost writes too.
+    pub mark: Stamp,
+    /// End the epoch, as the sender has found for itself that writes were lost.
+    pub restart: bool,
+    /// The sender has nothing left to write back in this epoch.
+    pub answers: bool,
+    /// The sender's time. The commit does not run before it.
     pub not_before: StoreTime,
     /// The time from which it may no longer run.
     pub not_after: StoreTime,
-    /// How it stands to the grace.
-    pub phase: Phase,
+    /// The store's clock as the sender knows it, with any more lag that it has found.
+    pub clock: ClockSetting,
+    /// How far to put the store's time back, if its offset is still the one in `clock`.
+    pub pull_back: Duration,
+    /// A new roll. Only a commit with no changes has one.
+    pub roll: Option<RollWrite>,
     /// The most grants in one record: how many stamps to set aside for fences.
     pub grants: u32,
     /// The sender has event streams open.
@@ -128,6 +140,11 @@ pub struct Commit {
 }
 
 impl Commit {
+    /// Whether it is only about the header.
+    pub fn is_probe(&self) -> bool {
+        self.changes.is_empty()
+    }
+
     /// Whether any change is more than a compare.
     pub fn writes(&self) -> bool {
         self.changes
@@ -136,16 +153,37 @@ impl Commit {
     }
 }
 
-/// How a commit stands to the grace that opens an epoch.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Phase {
-    /// Refused during the grace.
-    #[default]
-    Normal,
-    /// Only puts back and renews what the node knows, so it is welcome during the grace.
-    Recovery,
-    /// The same, and more write-backs follow, so the grace should go on.
-    LongRecovery,
+/// Replaces the roll, which the store keeps as opaque bytes.
+#[derive(Debug, Clone)]
+pub struct RollWrite {
+    /// The encoded roll.
+    pub bytes: Vec<u8>,
+    /// The nodes whose marks to keep.
+    pub members: Vec<NodeId>,
+    /// Whether the epoch is open from now on.
+    pub open: bool,
+    /// No later stamp may be below this one.
+    pub stamp_floor: Stamp,
+}
+
+/// How the store's time relates to its machine's wall clock. Nodes set it so as to keep it steady.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct ClockSetting {
+    /// How many microseconds the store's time is ahead of the wall clock.
+    pub offset: i64,
+    /// How far the store's time has been found to fall behind real time, in all.
+    pub lag: Duration,
+}
+
+/// The last that the store has heard of one node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Mark {
+    /// The node.
+    pub node: NodeId,
+    /// The stamp of its last write or probe.
+    pub stamp: Stamp,
+    /// The last epoch whose roll call it has answered.
+    pub answered: Epoch,
 }
 
 /// One compare-and-swap.
@@ -183,6 +221,10 @@ pub struct Receipt {
     pub now: StoreTime,
     /// The stamp of the writes, or `None` if the commit was refused for a false belief.
     pub stamp: Option<Stamp>,
+    /// The sender's mark as the commit found it, or zero for none.
+    pub mark: Stamp,
+    /// The roll and the marks, after a probe or a refusal.
+    pub roll: Option<RollState>,
     /// The changes whose compare failed.
     pub lost: Vec<LostCompare>,
     /// Some node has event streams open.
@@ -193,21 +235,37 @@ pub struct Receipt {
     pub full: Option<&'static str>,
 }
 
+impl Receipt {
+    /// The mark that the commit has left. A mere read leaves none.
+    pub fn new_mark(&self) -> Option<Stamp> {
+        self.stamp.filter(|stamp| *stamp <= self.header.last_stamp)
+    }
+}
+
 /// The state of a partition as a whole.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Header {
     /// Tells this store from others.
     pub store_id: StoreId,
     /// Changes whenever records may have been lost.
     pub epoch: Epoch,
-    /// The epoch whose records this one began with.
-    pub previous_epoch: Epoch,
-    /// The last stamp among those records.
-    pub survived: Stamp,
+    /// The epoch's roll call is over. On a store that is not shared there is none.
+    pub open: bool,
+    /// The stamp of the last write of the roll, or zero.
+    pub roll_version: Stamp,
     /// The highest stamp given out.
     pub last_stamp: Stamp,
-    /// When the epoch's grace ends.
-    pub grace_until: StoreTime,
+    /// What makes the store's time of its wall clock.
+    pub clock: ClockSetting,
+}
+
+/// What a partition keeps about its nodes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct RollState {
+    /// The encoded roll, or nothing.
+    pub bytes: Vec<u8>,
+    /// One for each node that has made a commit, and has not been dropped from the roll since.
+    pub marks: Vec<Mark>,
 }
 
 /// A change that was not made.
@@ -221,12 +279,14 @@ pub struct LostCompare {
     pub reserved_until: Option<StoreTime>,
 }
 
-/// The `notes` of an applied commit, as every node gets them.
+/// What every node hears of a commit that had `notes`, wrote the roll or began an epoch.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Notice {
-    /// The commit's epoch.
+    /// The epoch after it.
     pub epoch: Epoch,
-    /// Its stamp.
+    /// The version of the roll after it.
+    pub roll_version: Stamp,
+    /// Its stamp, or zero if it was refused.
     pub stamp: Stamp,
     /// Its time.
     pub at: StoreTime,

@@ -9,15 +9,20 @@ mod host;
 mod location;
 mod memory;
 mod model;
+mod origin;
 mod redis;
+mod state;
 mod table;
 
 pub use self::{
     contract::{
-        Backend, Capabilities, Change, Commit, Epoch, FORMAT_VERSION, Header, LostCompare, Notice,
-        Page, Phase, Receipt, Store, StoreError, StoreId, Stored, Write,
+        Backend, Capabilities, Change, ClockSetting, Commit, Epoch, FORMAT_VERSION, Header,
+        LostCompare, Mark, Notice, Page, Receipt, RollState, RollWrite, Store, StoreError, StoreId,
+        Stored, Write,
     },
     location::Location,
     model::{Applied, Circumstances, Model},
+    origin::{Origin, Uptime},
     redis::{RedisOptions, RedisUrl},
+    state::{Entry, Journal, Saved, StateFolder},
 };

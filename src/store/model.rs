@@ -2,28 +2,30 @@
 //!
 //! The embedded stores and the simulation run it as it is. Every other store must do the same.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use super::{
     contract::{
-        Capabilities, Change, Commit, Epoch, Header, LostCompare, Notice, Phase, Receipt, StoreId,
-        Stored, Write,
+        Capabilities, Change, Commit, Epoch, Header, LostCompare, Mark, Notice, Receipt, RollState,
+        RollWrite, StoreId, Stored, Write,
     },
     table::Table,
 };
 use crate::{
     lock::{Key, NodeId, Stamp, StoreTime},
-    timing::{GRACE, GRACE_CAP, GRACE_STEP, HEARTBEAT, LONGEST_RESERVATION, WATCH_LIFE},
+    timing::{CLOCK_MARGIN, HEARTBEAT, LONGEST_RESERVATION, WATCH_LIFE},
 };
 
 /// One partition of a store. A clone is a snapshot.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Model {
     capabilities: Capabilities,
     header: Header,
     /// The server that the header was last seen on.
     server: u64,
-    epoch_began: StoreTime,
+    roll: RollState,
+    /// The wall clock when the header was last written.
+    last_wall: StoreTime,
     watched_until: StoreTime,
     table: Table,
     /// Who has the next write of a record, and until when.
@@ -33,7 +35,7 @@ pub struct Model {
 /// What a store adds to a commit by itself.
 #[derive(Debug, Clone, Copy)]
 pub struct Circumstances {
-    /// Its clock.
+    /// Its wall clock.
     pub now: StoreTime,
     /// Differs after a restart or a failover, when the data may be old.
     pub server: u64,
@@ -57,7 +59,8 @@ impl Model {
             capabilities,
             header: Header::default(),
             server: 0,
-            epoch_began: StoreTime::ZERO,
+            roll: RollState::default(),
+            last_wall: StoreTime::ZERO,
             watched_until: StoreTime::ZERO,
             table: Table::default(),
             reservations: BTreeMap::new(),
@@ -89,97 +92,118 @@ impl Model {
         circumstances: Circumstances,
         on_write: impl FnMut(&Key, Option<&Stored>),
     ) -> Applied {
-        let now = circumstances.now;
-        if self.may_have_lost_records(commit, circumstances) {
+        let before = (self.header, self.watched_until);
+        let mark = self.mark_of(commit.node);
+        let begins_epoch = self.may_have_lost_writes(commit, mark, circumstances.server);
+        if begins_epoch {
             self.begin_epoch(commit, circumstances);
         }
-        self.header.last_stamp = self.header.last_stamp.max(commit.seen);
+        let now = self.tell_time(commit, circumstances.now, begins_epoch);
         if commit.watching && self.watched_until < now + WATCH_LIFE - HEARTBEAT {
             self.watched_until = now + WATCH_LIFE;
         }
 
+        let watched = self.watched_until > now;
         let mut receipt = Receipt {
             now,
-            watched: self.watched_until > now,
+            mark: mark.unwrap_or_default(),
+            watched,
             ..Receipt::default()
         };
-        let mut notice = None;
-        if self.beliefs_hold(commit, &receipt) {
-            self.extend_grace(commit, now);
+        let mut lost_groups = Vec::new();
+        if self.beliefs_hold(commit, mark, now, watched) {
             receipt.lost = self.compare(commit, now);
-            let group = |lost: &LostCompare| commit.changes[lost.change].group;
-            let lost_groups: Vec<u32> = receipt.lost.iter().map(group).collect();
-            let stamp = self.write(commit, &lost_groups, now, on_write);
-            receipt.stamp = Some(stamp);
-            notice = (!commit.notes.is_empty()).then(|| Notice {
-                epoch: self.header.epoch,
-                stamp,
-                at: now,
-                lost_groups,
-                notes: commit.notes.clone(),
-            });
+            lost_groups.extend(
+                receipt
+                    .lost
+                    .iter()
+                    .map(|lost| commit.changes[lost.change].group),
+            );
+            receipt.stamp = Some(self.write(commit, &lost_groups, now, on_write));
         }
-        receipt.header = self.header.clone();
+        if before != (self.header, self.watched_until) {
+            self.last_wall = circumstances.now;
+        }
+        receipt.header = self.header;
+        receipt.roll = (commit.is_probe() || receipt.stamp.is_none()).then(|| self.roll.clone());
+
+        let has_news =
+            receipt.stamp.is_some() && (commit.roll.is_some() || !commit.notes.is_empty());
+        let notice = (begins_epoch || has_news).then(|| Notice {
+            epoch: self.header.epoch,
+            roll_version: self.header.roll_version,
+            stamp: receipt.stamp.unwrap_or_default(),
+            at: now,
+            lost_groups,
+            notes: if has_news {
+                commit.notes.clone()
+            } else {
+                Vec::new()
+            },
+        });
         Applied { receipt, notice }
     }
 
-    fn may_have_lost_records(&self, commit: &Commit, circumstances: Circumstances) -> bool {
-        let is_empty = self.header.epoch == Epoch::default();
-        let has_moved = circumstances.server != self.server;
-        let clock_went_back = self.capabilities.shared && circumstances.now < self.epoch_began;
-        let sender_knows_better = commit.epoch == self.header.epoch
-            && (commit.restart || self.header.last_stamp < commit.seen);
-        is_empty || has_moved || clock_went_back || sender_knows_better
+    fn mark_of(&self, node: NodeId) -> Option<Stamp> {
+        self.roll
+            .marks
+            .iter()
+            .find(|mark| mark.node == node)
+            .map(|mark| mark.stamp)
     }
 
-    fn begin_epoch(
-        &mut self,
-        commit: &Commit,
-        Circumstances {
-            now,
-            server,
-            random,
-        }: Circumstances,
-    ) {
+    /// A mark that is missing is left for its node to judge: it may have been dropped from the roll.
+    fn may_have_lost_writes(&self, commit: &Commit, mark: Option<Stamp>, server: u64) -> bool {
+        let is_empty = self.header.epoch == Epoch::default();
+        let has_moved = server != self.server;
+        let is_old =
+            self.header.last_stamp < commit.seen || mark.is_some_and(|mark| mark < commit.mark);
+        is_empty || has_moved || is_old || (commit.restart && commit.epoch == self.header.epoch)
+    }
+
+    fn begin_epoch(&mut self, commit: &Commit, circumstances: Circumstances) {
         let header = &mut self.header;
-        let ids = [header.store_id, commit.store_id];
-        let known_id = ids.into_iter().find(|id| *id != StoreId::default());
-        let grace = if self.capabilities.shared {
-            GRACE
-        } else {
-            Duration::ZERO
-        };
-        *header = Header {
-            store_id: known_id.unwrap_or(StoreId(random)),
-            epoch: Epoch(random),
-            previous_epoch: header.epoch,
-            survived: header.last_stamp,
-            last_stamp: header.last_stamp,
-            grace_until: if grace.is_zero() {
-                StoreTime::ZERO
-            } else {
-                now + grace
-            },
-        };
-        self.server = server;
-        self.epoch_began = now;
+        let known_id = [header.store_id, commit.store_id]
+            .into_iter()
+            .find(|id| *id != StoreId::default());
+        header.store_id = known_id.unwrap_or(StoreId(circumstances.random));
+        header.epoch = Epoch(circumstances.random);
+        header.open = !self.capabilities.shared;
+        header.last_stamp = header.last_stamp.max(commit.seen);
+        self.server = circumstances.server;
         self.watched_until = StoreTime::ZERO;
     }
 
-    fn beliefs_hold(&self, commit: &Commit, receipt: &Receipt) -> bool {
-        commit.epoch == self.header.epoch
-            && (commit.not_before..commit.not_after).contains(&receipt.now)
-            && (receipt.now >= self.header.grace_until || commit.phase != Phase::Normal)
-            && (commit.with_events || !receipt.watched)
+    /// The store's time. It goes on from where it was when the wall clock goes back or is another
+    /// server's, and goes back only when a node has found that it ran ahead.
+    fn tell_time(&mut self, commit: &Commit, wall: StoreTime, begins_epoch: bool) -> StoreTime {
+        let clock = &mut self.header.clock;
+        if begins_epoch || wall < self.last_wall {
+            let floor = self
+                .last_wall
+                .shifted(clock.offset)
+                .max(commit.not_before + CLOCK_MARGIN);
+            clock.offset += floor.since(wall.shifted(clock.offset)).as_micros() as i64;
+        }
+        if commit.clock.offset == clock.offset {
+            clock.offset -= commit.pull_back.as_micros() as i64;
+        }
+        clock.lag = clock.lag.max(commit.clock.lag);
+        wall.shifted(clock.offset)
     }
 
-    fn extend_grace(&mut self, commit: &Commit, now: StoreTime) {
-        let until = &mut self.header.grace_until;
-        if commit.phase == Phase::LongRecovery && now < *until {
-            *until = (now + GRACE_STEP)
-                .max(*until)
-                .min(self.epoch_began + GRACE_CAP);
-        }
+    fn beliefs_hold(
+        &self,
+        commit: &Commit,
+        mark: Option<Stamp>,
+        now: StoreTime,
+        watched: bool,
+    ) -> bool {
+        commit.epoch == self.header.epoch
+            && commit.roll_version == self.header.roll_version
+            && (mark.is_some() || commit.mark == Stamp::ZERO)
+            && (commit.not_before..commit.not_after).contains(&now)
+            && (commit.with_events || !watched)
     }
 
     /// Finds the changes that lose, and makes the reservations that they ask for.
@@ -223,7 +247,9 @@ impl Model {
         let mut lost_groups = lost_groups.to_vec();
         lost_groups.sort_unstable();
         let has_won = |change: &&Change| lost_groups.binary_search(&change.group).is_err();
-        let stamp = Stamp(now.as_micros().max(self.header.last_stamp.0 + 1));
+        let floor = commit.roll.as_ref().map_or(0, |roll| roll.stamp_floor.0);
+        let stamp = Stamp(now.as_micros().max(self.header.last_stamp.0 + 1).max(floor));
+        let mut leaves_mark = commit.is_probe();
         for change in commit.changes.iter().filter(has_won) {
             let stored = match &change.write {
                 Write::Nothing => continue,
@@ -237,8 +263,43 @@ impl Model {
             on_write(&change.key, stored.as_ref());
             self.reservations.remove(&change.key);
             self.table.set(change.key.clone(), stored);
+            leaves_mark = true;
+        }
+        if leaves_mark {
             self.header.last_stamp = Stamp(stamp.0 + u64::from(commit.grants.saturating_sub(1)));
+            self.leave_mark(commit, stamp);
+        }
+        if let Some(roll) = &commit.roll {
+            self.write_roll(roll, stamp);
         }
         stamp
+    }
+
+    fn leave_mark(&mut self, commit: &Commit, stamp: Stamp) {
+        let marks = &mut self.roll.marks;
+        let position = marks
+            .iter()
+            .position(|mark| mark.node == commit.node)
+            .unwrap_or_else(|| {
+                marks.push(Mark {
+                    node: commit.node,
+                    stamp,
+                    answered: Epoch::default(),
+                });
+                marks.len() - 1
+            });
+        marks[position].stamp = stamp;
+        if commit.answers {
+            marks[position].answered = commit.epoch;
+        }
+    }
+
+    fn write_roll(&mut self, roll: &RollWrite, stamp: Stamp) {
+        self.roll.bytes.clone_from(&roll.bytes);
+        self.roll
+            .marks
+            .retain(|mark| roll.members.contains(&mark.node));
+        self.header.roll_version = stamp;
+        self.header.open = roll.open;
     }
 }

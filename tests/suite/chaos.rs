@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    history::{self, Answer, Ask, Call, Clients, LONGEST_TERM, System},
+    history::{self, Answer, Ask, Call, Clients, System, USUAL_TERM},
     support::{Cluster, Node, Process, Proxy, Redis, Reply, Sentinels, Traffic, nodes, until},
 };
 
@@ -149,7 +149,7 @@ async fn endure(name: &str, mut deployment: Deployment, mut nodes: Vec<Node>, ki
     };
     tokio::join!(workers, lines, faults);
 
-    let history = clients.history.take();
+    let history = clients.finish();
     let found = history::check(&history);
     println!(
         "{name}: {count} faults, {} operations ({} unknown), {} grants; {} overlaps, {} falling fences, {} lost leases, \
@@ -249,7 +249,7 @@ impl Deployment {
         }
         // The promises make an exception of a lease that Redis loses after its node has died.
         if matches!(fault, Fault::KillNode | Fault::RestartNodesInTurn) {
-            sleep(LONGEST_TERM).await;
+            sleep(USUAL_TERM).await;
         }
         match self {
             Self::Single(..) => {}
@@ -288,6 +288,10 @@ struct Http {
 impl System for Http {
     fn nodes(&self) -> usize {
         self.urls.len()
+    }
+
+    fn run_of(&self, _: usize) -> u64 {
+        0
     }
 
     fn is_partitioned(&self) -> bool {

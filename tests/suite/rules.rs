@@ -251,7 +251,7 @@ fn a_record_with_an_impossible_time_is_unreadable() {
 
 /// What a release has stored must open in every later one, so these bytes never change within a version.
 #[test]
-fn the_encoding_is_that_of_format_version_1() {
+fn the_encoding_is_that_of_format_versions_1_and_2() {
     let mut record = one_holder();
     let ticket = |nth| Ticket(START.as_micros() + nth);
     let line = LineSummary {
@@ -278,6 +278,14 @@ fn the_encoding_is_that_of_format_version_1() {
             latchd::store::FORMAT_VERSION,
             &*hex::encode(record.encode())
         ),
-        (1, expected)
+        (2, expected)
     );
+}
+
+#[test]
+fn an_unknown_section_of_a_record_is_skipped_only_if_it_is_optional() {
+    let with_section =
+        |tag: u8| decode(&[one_holder().encode(), vec![tag, 2, 7, 7]].concat(), START);
+    assert_eq!(with_section(128), Ok(one_holder()));
+    assert_eq!(with_section(1), Err(Unreadable));
 }

@@ -79,7 +79,23 @@ async fn play(script: &str) -> String {
                 "{} since the last count",
                 store().commits - commits
             )),
-            ["crash", "node", node] => stage.world.crash(node.parse::<usize>().unwrap() - 1),
+            [
+                verb @ ("crash" | "stop" | "start"),
+                "node",
+                node,
+                ref rest @ ..,
+            ] => {
+                let node = node.parse::<usize>().unwrap() - 1;
+                match verb {
+                    "crash" => stage.world.kill(node),
+                    "stop" => {
+                        stage.world.stop(node).await;
+                        stage.world.kill(node);
+                    }
+                    _ => stage.world.start(node, rest == ["on", "its", "folder"]),
+                }
+            }
+            ["store", "clock", "runs", "at", rate] => store().set_clock(0, rate.parse().unwrap()),
             ["store", "is", "flushed"] => store().flush(0),
             ["store", "takes", "a", "snapshot"] => {
                 snapshot = Some(store().partitions[0].model.clone())

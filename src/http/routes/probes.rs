@@ -72,6 +72,7 @@ fn unready(obstacle: Obstacle) -> Failure {
             Code::StoreUnavailable,
             "the store is being joined or is recovering; wait a few seconds",
         ),
+        Obstacle::Waiting(missing) => Failure::new(Code::StoreUnavailable, missing.to_string()),
         Obstacle::StoreFull(advice) => Failure::new(Code::StoreUnavailable, advice),
     }
 }

@@ -50,6 +50,10 @@ pub struct Edit {
 }
 
 /// What happens to a request if the compares of its keys hold.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every decision is an answer"
+)]
 pub enum Decision {
     /// It gets this answer.
     Answer(Box<Request>, Provisional),

@@ -1,4 +1,4 @@
-//! The records that a node keeps: those in which it has a holder or a waiter.
+//! The records that a node keeps: those in which it has a holder or a waiter, and those with long leases.
 //!
 //! A kept record is only a guess, which saves a read; every answer is confirmed by a compare.
 //! It is also what the node writes back when the store forgets.
@@ -9,7 +9,7 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use crate::{
-    lock::{Key, NodeTime, Stamp},
+    lock::{Key, NodeTime, Stamp, StoreTime},
     store::Stored,
 };
 
@@ -37,6 +37,10 @@ struct Entry {
     leases: u32,
     access: Access,
     due: bool,
+    /// It needs a look once the epoch is open.
+    postponed: bool,
+    /// Until when the store shows this node's waiters to the others.
+    shown_until: Option<StoreTime>,
     /// How many compares have been lost in a row.
     losses: u8,
 }
@@ -49,6 +53,17 @@ enum Access {
     InFlight,
     /// Its next write is another node's, until the timer goes off or that write is heard of.
     Reserved,
+}
+
+/// What there is to know about a record besides its bytes.
+#[derive(Default)]
+pub struct Interest {
+    /// How many of its holders this node answers for.
+    pub leases: usize,
+    /// When it needs another look. With none it is dropped, unless a look is due already.
+    pub look_at: Option<NodeTime>,
+    /// It also needs one once the epoch is open.
+    pub postponed: bool,
 }
 
 impl Cache {
@@ -115,15 +130,12 @@ impl Cache {
     }
 
     /// Takes in a record that is known to have been current, and frees the key for another commit.
-    ///
-    /// It gets another look at `look_at`. With none it is dropped, unless a look is due already.
-    pub fn keep(
-        &mut self,
-        key: &Key,
-        current: Option<Stored>,
-        leases: usize,
-        look_at: Option<NodeTime>,
-    ) {
+    pub fn keep(&mut self, key: &Key, current: Option<Stored>, interest: Interest) {
+        let Interest {
+            leases,
+            look_at,
+            postponed,
+        } = interest;
         let entry = self.entry(key);
         let was_in_flight = entry.access == Access::InFlight;
         let kept = Entry {
@@ -132,6 +144,8 @@ impl Cache {
             leases: leases as u32,
             access: Access::Free,
             due: entry.due,
+            postponed,
+            shown_until: entry.shown_until,
             losses: if was_in_flight { 0 } else { entry.losses },
         };
         let old = std::mem::replace(entry, kept);
@@ -141,6 +155,34 @@ impl Cache {
             self.due.push_back(key.clone());
         } else if !old.due && look_at.is_none() {
             self.entries.swap_remove(key);
+        }
+    }
+
+    pub fn shown_until(&self, key: &Key) -> Option<StoreTime> {
+        self.entries.get(key)?.shown_until
+    }
+
+    pub fn set_shown_until(&mut self, key: &Key, time: Option<StoreTime>) {
+        if let Some(entry) = self.entries.get_mut(key) {
+            entry.shown_until = time;
+        }
+    }
+
+    /// Every guess.
+    pub fn records(&self) -> impl Iterator<Item = (&Key, &Stored)> {
+        self.entries
+            .iter()
+            .filter_map(|(key, entry)| Some((key, entry.guess.as_ref()?)))
+    }
+
+    /// Asks for the looks that were waiting for the epoch to open.
+    pub fn resume(&mut self) {
+        let postponed = self
+            .entries
+            .iter_mut()
+            .filter_map(|(key, entry)| std::mem::take(&mut entry.postponed).then(|| key.clone()));
+        for key in postponed.collect::<Vec<_>>() {
+            self.mark_due(&key);
         }
     }
 
@@ -169,9 +211,11 @@ impl Cache {
         }
     }
 
-    /// Asks for a look at `key` when there is time, starting from `guess`.
+    /// Asks for a look at `key` when there is time, starting from `guess` if there is one.
     pub fn review(&mut self, key: Key, guess: Option<Stored>) {
-        self.entry(&key).guess = guess;
+        if guess.is_some() {
+            self.entry(&key).guess = guess;
+        }
         self.backlog.push_back(key);
     }
 
@@ -253,10 +297,18 @@ mod tests {
     fn a_record_is_kept_only_while_it_needs_another_look() {
         let (mut cache, k) = (Cache::default(), key("k"));
         cache.check_out(&k);
-        cache.keep(&k, Some(held(NODE, 1)), 1, Some(at(30)));
+        cache.keep(
+            &k,
+            Some(held(NODE, 1)),
+            Interest {
+                leases: 1,
+                look_at: Some(at(30)),
+                postponed: false,
+            },
+        );
         assert_eq!((cache.leases(), cache.next_timer()), (1, Some(at(30))));
         assert_eq!(cache.check_out(&k), (Some(held(NODE, 1)), false));
-        cache.keep(&k, None, 0, None);
+        cache.keep(&k, None, Interest::default());
         assert_eq!(
             (cache.contains(&k), cache.leases(), cache.next_timer()),
             (false, 0, None)
@@ -269,7 +321,7 @@ mod tests {
         cache.check_out(&k);
         cache.mark_due(&k);
         assert_eq!(cache.next_look(), None);
-        cache.keep(&k, None, 0, None);
+        cache.keep(&k, None, Interest::default());
         assert_eq!(cache.next_look(), Some(k));
     }
 

@@ -1,15 +1,17 @@
 //! What a partition is told about the node that it runs on.
 
 use crate::{
-    lock::NodeId,
-    service::limits::{Limits, Load},
+    service::{
+        limits::{Limits, Load},
+        setup::Identity,
+    },
     store::Capabilities,
 };
 
 /// What never changes.
 #[derive(Clone)]
 pub struct Config {
-    pub node: NodeId,
+    pub identity: Identity,
     pub limits: Limits,
     pub store: Capabilities,
     /// How many partitions the node has.

@@ -27,7 +27,7 @@ use crate::{
         node::Node,
         request::{Request, RequestId, Stage},
     },
-    store::{Backend, Capabilities, Notice, Store},
+    store::{Backend, Capabilities, Notice, Saved, Store},
 };
 
 /// The way to a running partition. The partition stops when this is dropped.
@@ -43,6 +43,7 @@ enum Message {
     Uncollected(Box<Grant>),
     CountWaiters(Vec<Key>, oneshot::Sender<Vec<u64>>),
     Close,
+    Leave(oneshot::Sender<()>),
 }
 
 struct Caller {
@@ -62,25 +63,32 @@ pub struct Call<'a> {
 }
 
 impl Handle {
-    /// Starts partition `number` of the node's `count`.
-    pub fn start(node: Arc<Node>, number: usize, count: usize, backend: Backend) -> Self {
+    /// Starts partition `number` of the node's `count`, with what dead nodes have left of it.
+    pub fn start(
+        node: Arc<Node>,
+        number: usize,
+        count: usize,
+        backend: Backend,
+        inherited: Saved,
+    ) -> Self {
         let Backend {
             store,
             capabilities,
             notices,
         } = backend;
         let config = Config {
-            node: node.id,
+            identity: node.identity.clone(),
             limits: node.limits.clone(),
             store: capabilities,
             partitions: count,
         };
         let driver = Driver {
-            machine: Machine::new(config),
+            machine: Machine::new(config, inherited),
             node,
             number,
             callers: HashMap::default(),
             load: Load::default(),
+            leaver: None,
         };
         let (messages, inbox) = mpsc::unbounded_channel();
         tokio::spawn(driver.run(store.clone(), inbox, notices));
@@ -138,6 +146,13 @@ impl Handle {
         self.send(Message::Close);
     }
 
+    /// Hands the partition's leases over, and returns once that is done.
+    pub async fn leave(&self) {
+        let (sender, left) = oneshot::channel();
+        self.send(Message::Leave(sender));
+        left.await.ok();
+    }
+
     fn send(&self, message: Message) {
         self.messages.send(message).ok();
     }
@@ -174,6 +189,8 @@ struct Driver {
     callers: HashMap<RequestId, Caller>,
     /// As the node was last told.
     load: Load,
+    /// Who waits for the partition to have left.
+    leaver: Option<oneshot::Sender<()>>,
 }
 
 impl Driver {
@@ -247,6 +264,10 @@ impl Driver {
             }
             Message::Uncollected(grant) => uncollected(*grant),
             Message::Close => Input::Close,
+            Message::Leave(leaver) => {
+                self.leaver = Some(leaver);
+                Input::Leave
+            }
             Message::CountWaiters(keys, sender) => {
                 let counts = keys.iter().map(|key| self.machine.waiting_for(key));
                 sender.send(counts.collect()).ok();
@@ -281,6 +302,8 @@ impl Driver {
                         .boxed(),
                 );
             }
+            Output::Save(entries) => node.journal.as_ref()?.append(self.number, &entries),
+            Output::Left => self.leaver.take()?.send(()).ok()?,
             Output::Answer(id, answer) => {
                 let caller = self.callers.remove(&id)?;
                 if let Err(Ok(Success::Granted(grant))) = caller.answer.send(answer)

@@ -44,6 +44,10 @@ impl Flights {
         self.flights.is_empty()
     }
 
+    pub fn have_batch(&self) -> bool {
+        self.batches() > 0
+    }
+
     pub fn have_probe(&self) -> bool {
         self.batches() < self.flights.len()
     }

@@ -36,6 +36,11 @@ impl Inbox {
         self.ready.extend(std::mem::take(&mut self.parked));
     }
 
+    pub fn unpark_where(&mut self, matches: impl Fn(&Request) -> bool) {
+        self.ready
+            .extend(self.parked.extract_if(.., |_, request| matches(request)));
+    }
+
     /// The earliest request that can be decided now.
     pub fn pop(&mut self) -> Option<Box<Request>> {
         self.ready.pop_first().map(|(_, request)| request)

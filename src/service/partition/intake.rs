@@ -4,23 +4,25 @@ use std::time::Duration;
 
 use super::{
     batch::{Batch, Decision, Provisional},
-    cache::Cache,
+    cache::{Cache, Interest},
     config::Config,
+    copies::Copies,
     inbox::Inbox,
     notes,
     orphans::Orphans,
     output::{Measurement, Outbox, Output},
     recovery::Recovery,
     session::Session,
+    sweep::COURTESY,
     waiters::Waiters,
 };
 use crate::{
-    lock::{Draft, Holder, Key, NodeTime, Record, Stamp, StoreTime, Verdict},
+    lock::{Draft, Key, NodeTime, Record, Stamp, StoreTime, Verdict},
     service::{
         answer::{Answer, Grant, KeyState, Refusal, Success},
         request::Request,
     },
-    store::{Notice, Receipt, Stored, Write},
+    store::{Header, Notice, Receipt, Stored, Write},
     timing::{COMMIT_LIFE, TICK},
 };
 
@@ -32,6 +34,7 @@ pub struct Intake<'a> {
     pub config: &'a Config,
     pub session: &'a Session,
     pub cache: &'a mut Cache,
+    pub copies: &'a mut Copies,
     pub inbox: &'a mut Inbox,
     pub waiters: &'a mut Waiters,
     pub recovery: &'a mut Recovery,
@@ -86,7 +89,7 @@ impl Intake<'_> {
             batch: &batch,
             stamp,
             at: receipt.now,
-            last_stamp: receipt.header.last_stamp,
+            header: receipt.header,
         };
         for (positions, decision) in decisions {
             if has_lost[positions[0]] {
@@ -138,18 +141,26 @@ impl Intake<'_> {
 
     /// Notices are hints: the compare, the refresh and the deadlines find whatever they miss.
     pub fn notice(&mut self, notice: &Notice) {
-        let Some((sender, notes)) = notes::read(&notice.notes) else {
+        let Some((heading, notes)) = notes::read(&notice.notes) else {
             return;
         };
-        let is_news = sender != self.config.node && notice.epoch == self.session.epoch();
+        let is_own = heading.sender == self.config.identity.id;
         for note in notes.filter(|note| !notice.lost_groups.contains(&note.group)) {
             let Ok(key) = note.key.parse::<Key>() else {
                 return;
             };
             self.outbox.publish(&key, &note.events, notice.stamp);
+            // A node's own notices matter only to undo an older one that came after its receipt.
+            let is_news = match self.cache.contains(&key) {
+                true => {
+                    self.cache.is_behind(&key, notice.stamp)
+                        && !(is_own && self.cache.is_in_flight(&key))
+                }
+                false => !is_own,
+            };
             if let Some(body) = note
                 .record
-                .filter(|_| is_news && self.cache.is_behind(&key, notice.stamp))
+                .filter(|_| is_news && notice.epoch == self.session.header().epoch)
             {
                 let stored = Stored {
                     stamp: notice.stamp,
@@ -162,17 +173,25 @@ impl Intake<'_> {
     }
 
     fn update_guess(&mut self, key: Key, stored: Option<Stored>) {
-        let record = stored
+        let Ok(record) = stored
             .as_ref()
-            .map_or(Ok(Record::default()), Stored::decode);
-        let Some(record) = record.ok().filter(|_| !self.cache.is_in_flight(&key)) else {
-            return self.cache.mark_due(&key);
+            .map_or(Ok(Record::default()), Stored::decode)
+        else {
+            return;
         };
+        if self.cache.is_in_flight(&key) || self.recovery.owes(&key) {
+            return self.cache.mark_due(&key);
+        }
         if !self.cache.is_free(&key) {
             self.inbox.unblock_all();
         }
         self.keep(&key, stored, &record);
-        let draft = Draft::new(key, record, self.config.node, self.session.store_time());
+        let draft = Draft::new(
+            key,
+            record,
+            self.config.identity.id,
+            self.session.store_time(),
+        );
         let head = self
             .waiters
             .movable_head(&draft, self.config.limits.max_holders);
@@ -202,54 +221,61 @@ impl Intake<'_> {
             Write::Put(body) => Some(Stored { stamp, at, body }),
             Write::Delete => None,
         };
+        let delegate = draft.record().delegate_of(self.config.identity.id);
+        self.cache
+            .set_shown_until(draft.key(), delegate.map(|own| own.deadline));
         self.keep(draft.key(), stored, draft.record());
     }
 
-    /// Keeps `record` for as long as this node has a holder or a waiter in it.
+    /// Keeps `record` for as long as this node has an interest in it.
     fn keep(&mut self, key: &Key, stored: Option<Stored>, record: &Record) {
-        let leases = record.written_by(self.config.node).count();
-        self.cache
-            .keep(key, stored, leases, self.next_look(key, record));
+        let is_copied = self.config.store.shared && record.has_long_lease();
+        self.copies.set(key, stored.as_ref().filter(|_| is_copied));
+        self.cache.keep(key, stored, self.interest_in(key, record));
     }
 
-    fn next_look(&self, key: &Key, record: &Record) -> Option<NodeTime> {
-        let (node, session) = (self.config.node, self.session);
+    fn interest_in(&self, key: &Key, record: &Record) -> Interest {
+        let (node, session) = (self.config.identity.id, self.session);
+        let local = |time| session.clock().local(time);
         let has_line = self.waiters.line(key).is_some();
-        let next_change = if has_line {
-            record.next_change()
-        } else {
-            let own = record.written_by(node).map(Holder::next_change);
-            own.chain(record.graves.iter().map(|grave| grave.until))
-                .min()
-        };
-        // After a step of the clock, the times that other nodes wrote can be far off.
-        let is_suspect = session.is_recovering() && (has_line || !record.graves.is_empty());
-        let stale_check = next_change.map(|time| {
-            let time = if is_suspect {
-                NodeTime::ZERO
-            } else {
-                session.clock().local(time)
-            };
-            time.max(session.grace_end())
+        let mut leases = 0;
+        let holder_changes = record.holders.iter().filter_map(|holder| {
+            let is_abandoned = session.is_gone(holder.writer);
+            leases += usize::from(holder.writer == node || is_abandoned);
+            match holder.next_change() {
+                _ if is_abandoned => Some(self.now),
+                time if has_line || holder.writer == node => Some(local(time)),
+                time => holder.is_long().then(|| local(time) + COURTESY),
+            }
         });
-        if !has_line {
-            return stale_check;
-        }
+        let delegates = record
+            .queue
+            .iter()
+            .filter(|_| has_line)
+            .map(|delegate| delegate.deadline);
+        let other_changes = delegates.chain(record.graves.iter().map(|grave| grave.until));
+        let next_change = holder_changes.chain(other_changes.map(local)).min();
+
+        // Until the epoch is open there is no stale check, and no line moves.
+        let postponed =
+            !session.is_open() && (has_line || next_change.is_some_and(|time| time <= self.now));
+        let stale_check = next_change.filter(|time| !postponed || *time > self.now);
         // Rounded up, so that the refreshes and the polls of many keys share a commit.
         let soon_after =
             |time: NodeTime, period| (time + Duration::from_millis(1)).rounded_up(period);
-        let refresh = record
-            .delegate_of(node)
-            .map(|own| soon_after(session.clock().local(own.refresh_at()), TICK));
-        let poll = session
-            .must_poll()
-            .then(|| soon_after(self.now, POLL_PERIOD));
-        Some(
-            [stale_check, refresh, poll]
-                .into_iter()
-                .flatten()
-                .fold(NodeTime::NEVER, NodeTime::min),
-        )
+        let own_delegate = record.delegate_of(node).filter(|_| has_line);
+        let refresh = own_delegate.map(|own| soon_after(local(own.refresh_at()), TICK));
+        let poll = (has_line && session.must_poll()).then(|| soon_after(self.now, POLL_PERIOD));
+        let keep = (has_line || postponed).then_some(NodeTime::NEVER);
+        let look_at = [stale_check, refresh, poll, keep]
+            .into_iter()
+            .flatten()
+            .min();
+        Interest {
+            leases,
+            look_at,
+            postponed,
+        }
     }
 
     /// Makes a decision come true. `first` is the position of its first key.
@@ -297,7 +323,7 @@ struct Written<'a> {
     batch: &'a Batch,
     stamp: Stamp,
     at: StoreTime,
-    last_stamp: Stamp,
+    header: Header,
 }
 
 impl Written<'_> {
@@ -324,6 +350,7 @@ impl Written<'_> {
                     left,
                     waited,
                     repeat,
+                    ahead_of_wall: self.header.clock.offset,
                 }))
             }
             Provisional::Locked(position) => Err(Refusal::Locked(
@@ -342,7 +369,8 @@ impl Written<'_> {
             holders: draft.record().holders.to_vec(),
             waiting: draft.count_waiting(waiters.line(draft.key())),
             now: self.at,
-            stamp: self.last_stamp,
+            stamp: self.header.last_stamp,
+            ahead_of_wall: self.header.clock.offset,
         }
     }
 }

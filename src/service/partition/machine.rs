@@ -6,6 +6,7 @@ use super::{
     batch::{BATCH_SIZE, Batch},
     cache::Cache,
     config::{Config, Surroundings},
+    copies::Copies,
     flights::Flights,
     inbox::Inbox,
     intake::Intake,
@@ -14,20 +15,22 @@ use super::{
     output::{FlightId, Measurement, Outbox, Output},
     planner::{Parts, Planner},
     recovery::Recovery,
-    session::{News, Session},
+    roll_call::Departure,
+    session::{News, Permit, Session},
+    standing::Standing,
     steps,
     sweep::Sweep,
     waiters::Waiters,
 };
 use crate::{
-    lock::{Key, Keys, Lease, NodeTime, Ticket},
+    lock::{Key, Keys, Lease, NodeTime, Stamp, Ticket},
     service::{
         answer::Refusal,
         health::Status,
         limits::{Limit, Load},
         request::{Request, RequestId},
     },
-    store::{Notice, Page, Receipt, StoreError},
+    store::{Notice, Page, Receipt, Saved, StoreError},
     timing::{PATIENCE, STALL, TICK},
 };
 
@@ -51,12 +54,31 @@ pub enum Input {
     Notice(Notice),
     /// The node is stopping. Acquires are sent elsewhere, and leases stay as they are.
     Close,
+    /// It takes no more requests, and hands its leases over.
+    Leave,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Life {
+    Serving,
+    Closing,
+    /// It waits for the commits in flight, so as to know all of its leases.
+    Draining,
+    Leaving,
+    Left,
+}
+
+impl Life {
+    fn turns_away(self, request: &Request) -> bool {
+        self > Self::Closing || (self == Self::Closing && request.is_acquire())
+    }
 }
 
 pub struct Machine {
     config: Config,
     session: Session,
     cache: Cache,
+    copies: Copies,
     inbox: Inbox,
     waiters: Waiters,
     flights: Flights,
@@ -69,14 +91,47 @@ pub struct Machine {
     /// The probe that left while the session was not sure.
     decisive_probe: Option<FlightId>,
     reported: Status,
-    closing: bool,
+    life: Life,
+    /// The epoch was open when last looked at.
+    was_open: bool,
+    /// The next loss is part of a recovery that has been counted.
+    is_recovering: bool,
 }
 
 impl Machine {
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: Config, inherited: Saved) -> Self {
+        let Saved {
+            mut records,
+            standings,
+            damaged,
+        } = inherited;
+        records.retain(|_, stored| stored.decode().is_ok());
+        let copies = Copies::new(
+            config.identity.id,
+            records.iter(),
+            standings.keys().copied().collect(),
+        );
+        let mut standings: Vec<_> = standings
+            .values()
+            .filter_map(|bytes| Standing::decode(bytes))
+            .collect();
+        for standing in &mut standings {
+            standing.complete &= !damaged;
+        }
+        let seen = records
+            .values()
+            .map(|stored| stored.stamp)
+            .max()
+            .unwrap_or_default();
+        let mut cache = Cache::default();
+        for (key, stored) in records {
+            cache.review(key, Some(stored));
+        }
         Self {
-            session: Session::new(&config),
-            cache: Cache::default(),
+            is_recovering: standings.is_empty(),
+            session: Session::new(&config, standings, seen),
+            cache,
+            copies,
             inbox: Inbox::default(),
             waiters: Waiters::default(),
             flights: Flights::default(),
@@ -88,7 +143,8 @@ impl Machine {
             tick_at: NodeTime::ZERO,
             decisive_probe: None,
             reported: Status::JOINING,
-            closing: false,
+            life: Life::Serving,
+            was_open: false,
             config,
         }
     }
@@ -101,24 +157,26 @@ impl Machine {
             Input::Uncollected(keys, lease) => self.orphans.add(keys, lease, now),
             Input::Committed(flight, result) => self.land(flight, result),
             Input::Scanned(page) => {
-                self.sweep.take_page(
-                    page.unwrap_or_default(),
+                if self.sweep.take_page(
+                    page.ok(),
                     &self.config,
                     &self.session,
                     &mut self.cache,
                     now,
-                );
+                ) {
+                    self.end_clean_sweep();
+                }
             }
             Input::Notice(notice) => {
-                if let Some((sender, _)) = notes::read(&notice.notes) {
-                    self.session.heard_from(sender);
-                }
+                let heading = notes::read(&notice.notes).map(|(heading, _)| heading);
+                let is_greeting = heading.is_some_and(|heading| {
+                    heading.greets && heading.sender != self.config.identity.id
+                });
+                self.session.hear(&notice, is_greeting);
                 self.intake().notice(&notice);
             }
-            Input::Close => {
-                self.closing = true;
-                self.send_acquires_away();
-            }
+            Input::Close => self.send_away(Life::Closing),
+            Input::Leave => self.send_away(Life::Draining),
         }
     }
 
@@ -133,6 +191,9 @@ impl Machine {
 
     /// The next thing to do among what follows from the inputs so far. It starts no new batch.
     pub fn next_output(&mut self) -> Option<Output> {
+        if let Some(entries) = self.copies.take_unsaved() {
+            return Some(Output::Save(entries));
+        }
         loop {
             match self.outbox.pop()? {
                 Output::Answer(id, answer) if self.orphans.take_answer(id, &answer, self.now) => {}
@@ -152,7 +213,6 @@ impl Machine {
             self.cache.next_timer(),
             self.waiters.next_deadline_after(self.now),
             self.can_probe().then(|| self.session.probe_at()),
-            Some(self.session.grace_end()),
             count_at,
         ];
         times
@@ -184,12 +244,12 @@ impl Machine {
     fn set_time(&mut self, now: NodeTime) {
         assert!(now >= self.now, "a node's clock never goes back");
         self.now = now;
-        self.session.advance(now);
+        self.session.set_time(now);
     }
 
     fn receive(&mut self, mut request: Box<Request>) {
         let refusal = match self.session.outage() {
-            _ if request.is_acquire() && self.closing => Refusal::ShuttingDown(None),
+            _ if self.life.turns_away(&request) => Refusal::ShuttingDown(None),
             _ if request.is_acquire() && self.inbox.len() >= MOST_UNDECIDED => {
                 Refusal::LimitReached(Limit::Backlog)
             }
@@ -216,9 +276,13 @@ impl Machine {
         if self.cache.run_timers(self.now) {
             self.inbox.unblock_all();
         }
-        if self.session.is_open() {
+        if self.session.is_open() && !self.was_open {
             self.inbox.unpark_all();
+            self.cache.resume();
+            self.is_recovering = false;
         }
+        self.was_open = self.session.is_open();
+        self.go_on_leaving();
         while let Some(release) = self.orphans.next_release(self.now) {
             self.receive(release);
         }
@@ -226,12 +290,13 @@ impl Machine {
         if self.can_probe() && self.session.probe_at() <= self.now {
             self.send_probe(surroundings);
         }
-        while self.session.is_sure() && self.flights.have_room() && self.has_work() {
+        while self.may_write() && self.flights.have_room() && self.has_work() {
             if !self.send_batch(surroundings) {
                 break;
             }
         }
         if self.session.is_open()
+            && self.life == Life::Serving
             && !self.cache.has_backlog()
             && let Some(scan) = self.sweep.next_scan(self.now)
         {
@@ -250,14 +315,24 @@ impl Machine {
         self.refuse_overdue();
         self.recovery.tidy(self.session.store_time());
         self.cache.shrink();
+        self.copies.shrink();
+        // A lease that was unknown may have been written back since.
+        self.inbox
+            .unpark_where(|request| request.maintains().is_some());
         // Without notices, streams never hear what other nodes do, and must be told so.
         if self.session.must_poll() && self.now.rounded_up(LAG_PERIOD) < self.tick_at {
             self.outbox.push(Output::Lagged);
         }
     }
 
+    /// A node that is leaving writes only for a roll call, as others are looking for its last leases.
+    fn may_write(&self) -> bool {
+        self.session.permit() != Permit::Probe
+            && (self.life < Life::Draining || !self.session.header().open)
+    }
+
     fn can_probe(&self) -> bool {
-        if self.session.is_sure() {
+        if self.session.is_linked() {
             !self.flights.have_probe()
         } else {
             self.flights.is_empty()
@@ -265,11 +340,13 @@ impl Machine {
     }
 
     fn send_probe(&mut self, surroundings: Surroundings) {
-        let probe = self.session.probe(surroundings.watching);
+        let probe = self
+            .session
+            .probe(surroundings.watching, self.recovery.owed() > 0);
         let flight = self
             .flights
             .launch(Batch::new(self.now, probe.not_before, 0));
-        self.decisive_probe = (!self.session.is_sure()).then_some(flight);
+        self.decisive_probe = (!self.session.is_linked()).then_some(flight);
         self.outbox.push(Output::Commit(flight, probe));
     }
 
@@ -287,9 +364,7 @@ impl Machine {
 
     /// Says whether there was anything to send.
     fn send_batch(&mut self, surroundings: Surroundings) -> bool {
-        let mut commit = self
-            .session
-            .commit(surroundings.watching, self.recovery.owed() > BATCH_SIZE);
+        let mut commit = self.session.commit(surroundings.watching);
         let mut batch = Batch::new(
             self.now,
             commit.not_before,
@@ -304,6 +379,7 @@ impl Machine {
             waiters: &mut self.waiters,
             flights: &mut self.flights,
             recovery: &mut self.recovery,
+            outbox: &mut self.outbox,
         };
         steps::draw_up(
             Planner::new(parts, surroundings.load),
@@ -320,6 +396,7 @@ impl Machine {
 
     fn land(&mut self, flight: FlightId, result: Result<Receipt, StoreError>) {
         let batch = self.flights.land(flight);
+        let owed = self.recovery.owed() > 0;
         if !batch.drafts.is_empty() {
             self.outbox.push(Output::Measured(Measurement::Commit(
                 self.now.since(batch.sent),
@@ -327,9 +404,12 @@ impl Machine {
         }
         match result {
             Ok(receipt) => {
-                let news =
-                    self.session
-                        .observe(&receipt, batch.sent, self.decisive_probe == Some(flight));
+                let news = self.session.observe(
+                    &receipt,
+                    batch.sent,
+                    self.decisive_probe == Some(flight),
+                    owed,
+                );
                 self.take_news(news);
                 match receipt.stamp {
                     Some(stamp) => {
@@ -354,23 +434,81 @@ impl Machine {
             }
         }
         self.inbox.unblock_all();
-        if self.closing {
-            self.send_acquires_away();
+        match self.recovery.owed() {
+            0 if owed => self.session.probe_now(),
+            0 => {}
+            _ => self.session.owe(),
+        }
+        if self.life != Life::Serving {
+            self.send_away(self.life);
         }
     }
 
     fn take_news(&mut self, news: News) {
-        if let Some(loss) = news.loss {
-            self.recovery
-                .begin(self.cache.take_lost(loss.intact), loss.shift);
-            self.outbox.push(Output::Measured(Measurement::Loss {
-                write_backs: self.recovery.owed(),
-            }));
+        if news.outlived {
+            self.cache.take_lost(Stamp::ZERO).for_each(drop);
+            self.recovery.hand_over();
+        }
+        if let Some(intact) = news.lost_after {
+            self.recovery.begin(self.cache.take_lost(intact));
+            if !std::mem::replace(&mut self.is_recovering, true) {
+                self.outbox.push(Output::Measured(Measurement::Loss {
+                    write_backs: self.recovery.owed(),
+                }));
+            }
         }
         if news.gap {
             self.cache.review_all();
             self.report_status();
             self.outbox.push(Output::Lagged);
+        }
+        if news.gap || news.new_roll {
+            self.sweep.restart();
+        }
+        if news.new_roll {
+            self.inbox
+                .unpark_where(|request| request.maintains().is_some());
+        }
+        if news.new_roll
+            && self.life < Life::Leaving
+            && let Some(standing) = self.session.standing(false)
+        {
+            self.copies.set_standing(&standing);
+        }
+    }
+
+    fn end_clean_sweep(&mut self) {
+        self.session.clear_retired();
+        // Nothing else would show that the long leases of other nodes have ended.
+        if self.session.must_poll() {
+            self.cache.review_all();
+        }
+    }
+
+    /// Saves every lease, leaves the roll, and says when there is nothing more to wait for.
+    fn go_on_leaving(&mut self) {
+        if self.life == Life::Draining && !self.flights.have_batch() {
+            self.life = Life::Leaving;
+            let is_complete = !self.recovery.has_leases();
+            if let Some(standing) = self.session.standing(is_complete) {
+                for (key, stored) in self.cache.records() {
+                    self.copies.set(key, Some(stored));
+                }
+                self.copies.set_standing(&standing);
+            }
+            let has_nothing = is_complete
+                && self.cache.leases() == 0
+                && !self.has_chores()
+                && self.session.is_open();
+            self.session.depart(if has_nothing {
+                Departure::AtOnce
+            } else {
+                Departure::Retiring
+            });
+        }
+        if self.life == Life::Leaving && self.session.has_left() {
+            self.life = Life::Left;
+            self.outbox.push(Output::Left);
         }
     }
 
@@ -379,6 +517,7 @@ impl Machine {
             config: &self.config,
             session: &self.session,
             cache: &mut self.cache,
+            copies: &mut self.copies,
             inbox: &mut self.inbox,
             waiters: &mut self.waiters,
             recovery: &mut self.recovery,
@@ -401,11 +540,10 @@ impl Machine {
         let (latest, refusal) = match self.session.outage() {
             Some(cause) => (NodeTime::NEVER, Refusal::unreachable(cause)),
             None if self.now < NodeTime::ZERO + PATIENCE => return,
-            None if self.session.is_recovering() => (
+            None => (
                 self.now - PATIENCE,
-                Refusal::busy("the store is recovering its leases"),
+                Refusal::busy(&self.session.cause_of_delay()),
             ),
-            None => (self.now - PATIENCE, Refusal::busy("the store is too busy")),
         };
         self.refuse_where(latest, |_| true, &refusal);
         for request in self
@@ -417,10 +555,11 @@ impl Machine {
         }
     }
 
-    fn send_acquires_away(&mut self) {
+    fn send_away(&mut self, life: Life) {
+        self.life = life;
         self.refuse_where(
             NodeTime::NEVER,
-            Request::is_acquire,
+            |request| life.turns_away(request),
             &Refusal::ShuttingDown(None),
         );
     }
@@ -437,6 +576,7 @@ impl Machine {
         );
         self.recovery.give_up(key);
         self.cache.forget(key);
+        self.copies.set(key, None);
     }
 
     /// Refuses the requests that match, have a deadline up to `latest`, and are not in a commit.
@@ -469,7 +609,7 @@ impl Machine {
     fn refuse_undecided(&mut self, request: &mut Request, refusal: &Refusal) {
         if let Some((acquire, _)) = request.as_acquire() {
             let arrival = match self.session.has_joined() {
-                true => Ticket::at(self.session.clock().at_least(request.arrived)),
+                true => Ticket::at(self.session.clock().store_time(request.arrived)),
                 false => Ticket::LAST,
             };
             request.ticket = request.ticket.or(acquire.ticket).or(Some(arrival));

@@ -4,11 +4,12 @@
 //!
 //! | Part | Has |
 //! |---|---|
-//! | `session` | How things stand with the store, and its `clock` |
+//! | `session` | How things stand with the store: its `clock`, and the `roll_call` that keeps the `roll` |
 //! | `cache` | The records in which this node has a part |
 //! | `inbox`, `waiters`, `flights` | Every request: not yet decided, in line, or riding on a commit |
 //! | `recovery` | What to write back if the store forgets |
-//! | `peers`, `sweep`, `orphans` | What dead nodes and callers have left behind |
+//! | `copies` | What is in the state folder: long leases, and the node's `standing` |
+//! | `sweep`, `orphans` | What dead nodes and callers have left behind |
 //!
 //! Two passes work on those parts. `steps` draws up a `batch`, with `planner` deciding each request.
 //! `intake` takes in what the store says of it.
@@ -18,6 +19,7 @@ mod batch;
 mod cache;
 mod clock;
 mod config;
+mod copies;
 mod driver;
 mod flights;
 mod inbox;
@@ -26,10 +28,13 @@ mod machine;
 mod notes;
 mod orphans;
 mod output;
-mod peers;
+
 mod planner;
 mod recovery;
+mod roll;
+mod roll_call;
 mod session;
+mod standing;
 mod steps;
 mod sweep;
 mod waiters;

@@ -1,8 +1,15 @@
-//! What a commit tells the other nodes: its sender, and then a note on each record of interest.
+//! What a commit tells the other nodes: a [`Heading`], and then a [`Note`] on each record of interest.
 
 use serde::{Deserialize, Serialize};
 
 use crate::lock::{Event, NodeId};
+
+#[derive(Serialize, Deserialize)]
+pub struct Heading {
+    pub sender: NodeId,
+    /// The sender is new or has been away, and waits for a sign from each of the others.
+    pub greets: bool,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Note<'a, Events> {
@@ -15,28 +22,42 @@ pub struct Note<'a, Events> {
     pub events: Events,
 }
 
-/// Notes that only say who is alive.
-pub fn heartbeat(sender: NodeId) -> Vec<u8> {
-    extend(Vec::new(), &sender)
+pub fn greeting(sender: NodeId) -> Vec<u8> {
+    extend(
+        Vec::new(),
+        &Heading {
+            sender,
+            greets: true,
+        },
+    )
+}
+
+/// Gives `notes` their heading, unless they have it.
+pub fn begin(notes: &mut Vec<u8>, sender: NodeId) {
+    if notes.is_empty() {
+        *notes = extend(
+            Vec::new(),
+            &Heading {
+                sender,
+                greets: false,
+            },
+        );
+    }
 }
 
 pub fn append(notes: &mut Vec<u8>, sender: NodeId, note: &Note<&[Event]>) {
-    let start = if notes.is_empty() {
-        heartbeat(sender)
-    } else {
-        std::mem::take(notes)
-    };
-    *notes = extend(start, note);
+    begin(notes, sender);
+    *notes = extend(std::mem::take(notes), note);
 }
 
-pub fn read(notes: &[u8]) -> Option<(NodeId, impl Iterator<Item = Note<'_, Vec<Event>>>)> {
-    let (sender, mut rest) = postcard::take_from_bytes(notes).ok()?;
+pub fn read(notes: &[u8]) -> Option<(Heading, impl Iterator<Item = Note<'_, Vec<Event>>>)> {
+    let (heading, mut rest) = postcard::take_from_bytes(notes).ok()?;
     let next = move || {
         let (note, after) = postcard::take_from_bytes(rest).ok()?;
         rest = after;
         Some(note)
     };
-    Some((sender, std::iter::from_fn(next)))
+    Some((heading, std::iter::from_fn(next)))
 }
 
 fn extend(bytes: Vec<u8>, value: &impl Serialize) -> Vec<u8> {

@@ -9,7 +9,7 @@ use crate::{
         health::Status,
         request::{Request, RequestId},
     },
-    store::Commit,
+    store::{Commit, Entry},
 };
 
 /// Matches a receipt to its commit.
@@ -20,6 +20,8 @@ pub enum Output {
     Commit(FlightId, Commit),
     /// Fetch up to this many records from this cursor on, and bring back the result.
     Scan(String, usize),
+    /// Put this in the state folder before going on.
+    Save(Vec<Entry>),
     Answer(RequestId, Answer),
     /// For the streams: a lease began or ended, on any node, in the commit with this stamp.
     Event(Key, Event, Stamp),
@@ -27,6 +29,8 @@ pub enum Output {
     Lagged,
     /// The partition's status has changed.
     Status(Status),
+    /// The node has left the roll, or has handed over all that it can.
+    Left,
     Measured(Measurement),
 }
 

@@ -7,12 +7,13 @@ use super::{
     config::Config,
     flights::Flights,
     inbox::Inbox,
+    output::Outbox,
     recovery::Recovery,
-    session::Session,
+    session::{Permit, Session},
     waiters::Waiters,
 };
 use crate::{
-    lock::{Draft, Holders, Key, Keys, NotHeld, Verdict},
+    lock::{Draft, Holders, Key, Keys, NotHeld, StoreTime, Verdict},
     service::{
         answer::{Refusal, Success},
         limits::{Limit, Load},
@@ -32,6 +33,7 @@ pub struct Parts<'a> {
     pub waiters: &'a mut Waiters,
     pub flights: &'a mut Flights,
     pub recovery: &'a mut Recovery,
+    pub outbox: &'a mut Outbox,
 }
 
 /// Lives for one batch.
@@ -56,7 +58,7 @@ pub enum Job {
 
 impl<'a> Planner<'a> {
     pub fn new(parts: Parts<'a>, load_elsewhere: Load) -> Self {
-        let agenda = Agenda::new(parts.session.is_recovering());
+        let agenda = Agenda::new(!parts.session.is_open());
         Self {
             parts,
             load_elsewhere,
@@ -113,8 +115,46 @@ impl<'a> Planner<'a> {
         self.parts.recovery
     }
 
-    /// Shows this node's waiters in a draft that is otherwise final.
+    /// Turns away the waiters on a key if the other nodes may have stopped counting them, and so
+    /// have let later ones go first. Each is told its ticket.
+    pub fn drop_lapsed_waiters(&mut self, draft: &Draft, now: StoreTime) {
+        let Parts {
+            config,
+            cache,
+            waiters,
+            recovery,
+            outbox,
+            ..
+        } = &mut self.parts;
+        let Some(line) = waiters.line(draft.key()) else {
+            return;
+        };
+        let Some(shown_until) = cache.shown_until(draft.key()) else {
+            return;
+        };
+        let is_shown =
+            draft.record().delegate_of(config.identity.id).is_some() || recovery.owes(draft.key());
+        if is_shown && now < shown_until {
+            return;
+        }
+        let refusal = Refusal::busy(
+            "this node was out of touch with the store, and the others may have gone ahead",
+        );
+        for id in line.waiters().collect::<Vec<_>>() {
+            let mut waiter = waiters.remove(id).expect("it is in line");
+            outbox.refuse(&mut waiter, &refusal);
+            for key in waiter.keys.iter().filter(|key| *key != draft.key()) {
+                cache.mark_due(key);
+            }
+        }
+    }
+
+    /// Completes a draft on which all has been decided.
     pub fn finish(&self, draft: &mut Draft) {
+        // A node that has yet to write back may still remember what was released here.
+        if !self.parts.session.is_open() {
+            draft.bury_removals();
+        }
         if self.parts.config.store.shared {
             draft.delegate(self.parts.waiters.line(draft.key()));
         }
@@ -145,7 +185,12 @@ impl<'a> Planner<'a> {
         } = &mut self.parts;
         while flights.have_room() {
             let request = inbox.pop()?;
-            if !session.is_recovering() || request.renews().is_some() {
+            let is_allowed = match session.permit() {
+                Permit::Grant => true,
+                Permit::Maintain => request.maintains().is_some(),
+                Permit::WriteBack | Permit::Probe => false,
+            };
+            if is_allowed {
                 return Some(Job::Request(request));
             }
             inbox.park(request);
@@ -219,12 +264,9 @@ impl<'a> Planner<'a> {
     /// Decides any request but an acquire.
     fn carry_out(&mut self, request: Box<Request>, positions: Positions, batch: &mut Batch) {
         let mut set = batch.set(&positions);
-        let node = self.parts.config.node;
-        if self.parts.session.is_recovering()
-            && !request
-                .renews()
-                .is_some_and(|lease| set.is_known_to(node, lease))
-        {
+        let session = self.parts.session;
+        let is_known = |lease| set.is_known(lease, |writer| session.can_rely_on(writer));
+        if !session.is_open() && !request.maintains().is_some_and(is_known) {
             return self.parts.inbox.park(request);
         }
         let answer = match &request.operation {
@@ -283,11 +325,10 @@ impl<'a> Planner<'a> {
 
     /// Answers a waiter if its turn has come or its `wait` is over.
     fn serve(&mut self, id: RequestId, positions: Positions, batch: &mut Batch) {
-        let request = self
-            .parts
-            .waiters
-            .get(id)
-            .expect("a job is for a waiter in line");
+        // Opening its keys can show that its place has lapsed.
+        let Some(request) = self.parts.waiters.get(id) else {
+            return;
+        };
         let (position, verdict) = self.judge(request, &positions, batch);
         let stands_by = request.in_line().1 == Stage::StandBy
             && matches!(verdict, Verdict::Free | Verdict::Tentative);

@@ -7,6 +7,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use smallvec::SmallVec;
 
 use super::config::Config;
 use crate::{
@@ -42,15 +43,15 @@ struct Ended {
 
 #[derive(Default)]
 struct Owed {
-    /// It is decoded only when its turn comes: with millions, the first must still leave at once.
-    record: Option<(Stored, i64)>,
+    /// They are decoded only when their turn comes: with millions, the first must still leave at once.
+    records: SmallVec<[Stored; 1]>,
     memories: Vec<Memory>,
 }
 
 impl Recovery {
     pub fn new(config: &Config) -> Self {
         Self {
-            node: config.node,
+            node: config.identity.id,
             capacity: if config.store.shared {
                 CAPACITY / config.partitions
             } else {
@@ -79,14 +80,7 @@ impl Recovery {
             self.remember(draft.key(), removal, removal.version.unwrap_or(read.stamp));
         }
         // If the write was made, the old writers of these have been told to forget them.
-        let old_holders = read
-            .decode()
-            .expect("only readable records are kept")
-            .holders;
-        for mut holder in old_holders
-            .into_iter()
-            .filter(|old| old.writer != self.node)
-        {
+        for mut holder in holders_in(read).filter(|old| old.writer != self.node) {
             if draft
                 .record()
                 .written_by(self.node)
@@ -98,43 +92,36 @@ impl Recovery {
         }
     }
 
-    /// Works out what to write back, given the `lost` records and a clock that has stepped by `shift`.
+    /// Works out what to write back, given the `lost` records.
     ///
     /// Every ended lease is among it, whatever the store has kept, as another node may still remember that lease.
-    pub fn begin(&mut self, lost: impl Iterator<Item = (Key, Stored)>, shift: i64) {
+    pub fn begin(&mut self, lost: impl Iterator<Item = (Key, Stored)>) {
         for owed in self.owed.values_mut() {
-            if let Some((_, earlier)) = &mut owed.record {
-                *earlier += shift;
-            }
-            for memory in &mut owed.memories {
-                if let Memory::Holder(holder) = memory {
-                    holder.shift(shift);
-                }
-            }
+            owed.memories.clear();
         }
         for (key, stored) in lost {
-            let owed = self.owed.entry(key).or_default();
-            let earlier = owed.record.replace((stored, shift));
-            owed.memories.extend(
-                earlier
-                    .iter()
-                    .flat_map(|earlier| own_holders(earlier, self.node)),
-            );
+            self.owed.entry(key).or_default().records.push(stored);
         }
-        for ended in self.ended_brief.iter_mut().chain(&mut self.ended_lasting) {
-            ended.until = ended.until.shifted(shift);
-            let owed = self.owed.entry(ended.key.clone()).or_default();
-            owed.memories.push(Memory::Gone(ended.fence, ended.version));
-        }
-        for (key, holder) in &mut self.perhaps_taken_over {
-            holder.shift(shift);
+        let ended = self.ended_brief.iter().chain(&self.ended_lasting);
+        let gone = ended.map(|ended| (&ended.key, Memory::Gone(ended.fence, ended.version)));
+        let taken_over = self
+            .perhaps_taken_over
+            .iter()
+            .map(|(key, holder)| (key, Memory::Holder(holder.clone())));
+        for (key, memory) in gone.chain(taken_over) {
             self.owed
                 .entry(key.clone())
                 .or_default()
                 .memories
-                .push(Memory::Holder(holder.clone()));
+                .push(memory);
         }
         self.unsent = self.owed.keys().cloned().collect();
+    }
+
+    /// Forgets the leases that it knows, which other nodes have taken over.
+    pub fn hand_over(&mut self) {
+        self.owed.clear();
+        self.perhaps_taken_over.clear();
     }
 
     /// The next key that has something to be written back.
@@ -151,6 +138,15 @@ impl Recovery {
         self.owed.len()
     }
 
+    pub fn owes(&self, key: &Key) -> bool {
+        self.owed.contains_key(key)
+    }
+
+    /// Whether it knows of a lease that the cache may not have.
+    pub fn has_leases(&self) -> bool {
+        !self.owed.is_empty() || !self.perhaps_taken_over.is_empty()
+    }
+
     /// Merges into `draft` what is owed on its key.
     pub fn write_back(&self, draft: &mut Draft) {
         let Some(owed) = self.owed.get(draft.key()) else {
@@ -159,12 +155,8 @@ impl Recovery {
         for memory in &owed.memories {
             draft.write_back(memory);
         }
-        for memory in owed
-            .record
-            .iter()
-            .flat_map(|record| own_holders(record, self.node))
-        {
-            draft.write_back(&memory);
+        for holder in owed.records.iter().flat_map(holders_in) {
+            draft.write_back(&Memory::Holder(holder));
         }
     }
 
@@ -209,16 +201,35 @@ impl Recovery {
     }
 }
 
-fn own_holders((stored, shift): &(Stored, i64), node: NodeId) -> impl Iterator<Item = Memory> {
-    let holders = stored
+fn holders_in(stored: &Stored) -> impl Iterator<Item = Holder> {
+    stored
         .decode()
         .expect("only readable records are kept")
-        .holders;
-    holders
+        .holders
         .into_iter()
-        .filter(move |holder| holder.writer == node)
-        .map(|mut holder| {
-            holder.shift(*shift);
-            Memory::Holder(holder)
-        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::samples::*, *};
+    use crate::lock::Record;
+
+    #[test]
+    fn a_lost_lease_comes_back_unless_this_node_has_ended_it() {
+        let (mut recovery, stored) = (Recovery::new(&config()), held(NodeId(2), 1));
+        let holders_put_back = |recovery: &mut Recovery| {
+            recovery.begin([(key("k"), stored.clone())].into_iter());
+            let mut draft =
+                Draft::new(recovery.next_key().unwrap(), Record::default(), NODE, START);
+            recovery.write_back(&mut draft);
+            recovery.committed(&draft);
+            assert_eq!(recovery.owed(), 0);
+            draft.record().holders.len()
+        };
+        assert_eq!(holders_put_back(&mut recovery), 1);
+        let mut release = Draft::new(key("k"), stored.decode().unwrap(), NODE, START);
+        assert!(release.release(&claim(1).lease, false));
+        recovery.committed(&release);
+        assert_eq!(holders_put_back(&mut recovery), 0);
+    }
 }

@@ -2,14 +2,32 @@
 
 use std::time::Duration;
 
+use super::config::Config;
 use crate::{
     lock::{Claim, Draft, Key, Mode, NodeId, NodeTime, Record, Stamp, StoreTime, Ticket, Ttl},
-    service::request::{Acquire, Operation, Request, RequestId, Stage},
-    store::Stored,
+    service::{
+        limits::Limits,
+        request::{Acquire, Operation, Request, RequestId, Stage},
+        setup::Identity,
+    },
+    store::{Capabilities, Origin, Stored},
 };
 
 pub const NODE: NodeId = NodeId(1);
 pub const START: StoreTime = StoreTime::from_micros(1_800_000_000_000_000);
+
+pub fn config() -> Config {
+    Config {
+        identity: Identity {
+            id: NODE,
+            name: "own".into(),
+            origin: Origin::default(),
+        },
+        limits: Limits::default(),
+        store: Capabilities { shared: true },
+        partitions: 1,
+    }
+}
 
 pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

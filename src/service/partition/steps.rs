@@ -10,6 +10,7 @@ use super::{
 use crate::{
     lock::{Draft, Key, NodeId, Record, StoreTime},
     store::{Change, Commit, Write},
+    timing::CLOCK_MARGIN,
 };
 
 /// Decides all that `planner` has to do, and adds the changes to `commit`.
@@ -19,7 +20,7 @@ pub fn draw_up(mut planner: Planner, batch: &mut Batch, commit: &mut Commit) {
         for key in planner.keys_of(&job) {
             positions.push(batch.position(&key).unwrap_or_else(|| {
                 let position = setnx(planner.cache(), batch, key, commit.node);
-                stale_check(&planner, &mut batch.drafts[position]);
+                stale_check(&mut planner, &mut batch.drafts[position], batch.now);
                 position
             }));
         }
@@ -29,8 +30,12 @@ pub fn draw_up(mut planner: Planner, batch: &mut Batch, commit: &mut Commit) {
         planner.finish(&mut batch.drafts[position]);
         getset_compare(batch, position, commit);
         if planner.session().has_notices() {
-            add_note(batch, position, commit);
+            add_note(batch, position, planner.session().has_listeners(), commit);
         }
+    }
+    // Even a bare notice has the commit's stamp, by which any node can tell if the write is lost.
+    if planner.session().has_listeners() && commit.writes() {
+        notes::begin(&mut commit.notes, commit.node);
     }
     commit.not_after = timed_release(&batch.drafts, commit.not_after);
 }
@@ -45,7 +50,7 @@ fn setnx(cache: &mut Cache, batch: &mut Batch, key: Key, node: NodeId) -> usize 
         Some(stored) => stored.decode().expect("only readable records are kept"),
         None => Record::default(),
     };
-    let concerns_others = record.concerns_others(node);
+    let concerns_others = record.concerns_others(node) || record.has_long_lease();
     batch.add(
         Draft::new(key, record, node, batch.now),
         read,
@@ -58,10 +63,11 @@ fn setnx(cache: &mut Cache, batch: &mut Batch, key: Key, node: NodeId) -> usize 
 ///
 /// The draft's time goes into the commit as `not_before`, and the store checks that its own clock
 /// has reached it. So no node's clock can end a lease early.
-fn stale_check(planner: &Planner, draft: &mut Draft) {
+fn stale_check(planner: &mut Planner, draft: &mut Draft, now: StoreTime) {
+    planner.drop_lapsed_waiters(draft, now);
     planner.recovery().write_back(draft);
-    // During a recovery, a renewal that the store has lost may be yet to come back.
-    if !planner.session().is_recovering() {
+    // Until the epoch is open, a renewal that the store has lost may be yet to come back.
+    if planner.session().is_open() {
         draft.drop_stale();
         draft.adopt(|writer| planner.session().is_gone(writer));
     }
@@ -92,17 +98,17 @@ fn getset_compare(batch: &mut Batch, position: usize, commit: &mut Commit) {
 ///
 /// The store refuses the commit from the returned time on, so a late release cannot hit a successor.
 fn timed_release(drafts: &[Draft], latest: StoreTime) -> StoreTime {
-    drafts
-        .iter()
-        .map(Draft::valid_until)
-        .fold(latest, StoreTime::min)
+    // The store's time runs a little ahead of the node's, which judged the term not to be over.
+    let end = |draft: &Draft| draft.valid_until() + 3 * CLOCK_MARGIN;
+    drafts.iter().map(end).fold(latest, StoreTime::min)
 }
 
-fn add_note(batch: &Batch, position: usize, commit: &mut Commit) {
+fn add_note(batch: &Batch, position: usize, has_listeners: bool, commit: &mut Commit) {
     let (draft, edit) = (&batch.drafts[position], &batch.edits[position]);
+    let is_copied = has_listeners && (edit.concerns_others || draft.record().has_long_lease());
     let record = match &edit.write {
-        Write::Put(body) if edit.concerns_others => Some(&body[..]),
-        Write::Delete if edit.concerns_others => Some(&[][..]),
+        Write::Put(body) if is_copied => Some(&body[..]),
+        Write::Delete if is_copied => Some(&[][..]),
         _ => None,
     };
     let events = if batch.publishes_events {

@@ -1,70 +1,137 @@
-//! A slow walk over the store, for records that no running node looks after: those of a dead
-//! node, and this node's own from before a restart or from a commit whose reply was lost.
+//! A walk over the store, for records that this node should know and does not: those of a retired
+//! node, long leases of which it has no copy, and its own from a commit whose reply was lost.
 
 use std::time::Duration;
 
 use super::{cache::Cache, config::Config, output::Output, session::Session};
 use crate::{
-    lock::{Draft, NodeTime},
-    store::Page,
+    lock::{Draft, Key, NodeTime},
+    store::{Page, Stored},
     timing::TICK,
 };
 
 const PAGE_SIZE: usize = 500;
 const PAUSE_BETWEEN_PASSES: Duration = Duration::from_secs(2);
 /// How long a record's own node gets to clear it first.
-const COURTESY: Duration = Duration::from_millis(500);
+pub const COURTESY: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Sweep {
     cursor: String,
-    /// Never, while a page is on its way.
     next_at: NodeTime,
+    page: Fetch,
+    /// This pass does not pause between pages.
+    hurries: bool,
+    /// This pass has found a lease that no running node answers for.
+    found_abandoned: bool,
+}
+
+#[derive(Default, PartialEq)]
+enum Fetch {
+    #[default]
+    None,
+    OnItsWay,
+    /// It is on its way, for a pass that has been given up.
+    Unwanted,
 }
 
 impl Sweep {
+    /// Begins a new pass at once, and makes it a quick one.
+    pub fn restart(&mut self) {
+        let page = if self.page == Fetch::None {
+            Fetch::None
+        } else {
+            Fetch::Unwanted
+        };
+        *self = Self {
+            page,
+            hurries: true,
+            ..Self::default()
+        };
+    }
+
     pub fn next_scan(&mut self, now: NodeTime) -> Option<Output> {
-        (self.next_at <= now).then(|| {
-            self.next_at = NodeTime::NEVER;
+        (self.page == Fetch::None && self.next_at <= now).then(|| {
+            self.page = Fetch::OnItsWay;
             Output::Scan(self.cursor.clone(), PAGE_SIZE)
         })
     }
 
     /// Asks the cache for a look at each record on `page` that needs one.
+    ///
+    /// Returns true at the end of a whole pass in which every lease had a running node.
     pub fn take_page(
         &mut self,
-        page: Page,
+        page: Option<Page>,
         config: &Config,
         session: &Session,
         cache: &mut Cache,
         now: NodeTime,
-    ) {
-        for (key, stored) in page.records {
-            if cache.contains(&key) {
-                continue;
-            }
-            let Ok(record) = stored.decode() else {
-                continue;
-            };
-            let mut draft = Draft::new(
-                key.clone(),
-                record,
-                config.node,
-                session.store_time() - COURTESY,
-            );
-            draft.drop_stale();
-            draft.adopt(|writer| session.is_gone(writer));
-            if draft.is_changed() || draft.record().written_by(config.node).next().is_some() {
-                // A guess can get written back, and this page may be older than a release.
-                cache.review(key, (!config.store.shared).then_some(stored));
-            }
+    ) -> bool {
+        if std::mem::take(&mut self.page) == Fetch::Unwanted {
+            return false;
         }
-        self.next_at = match page.cursor {
-            // Where there was work there is likely more, as after a restart.
-            Some(_) if cache.has_backlog() => now,
-            Some(_) => now + TICK,
-            None => now + PAUSE_BETWEEN_PASSES,
+        let Some(page) = page else {
+            self.restart();
+            self.next_at = now + TICK;
+            return false;
         };
-        self.cursor = page.cursor.unwrap_or_default();
+        for (key, stored) in page.records {
+            self.consider(key, stored, config, session, cache);
+        }
+        if let Some(cursor) = page.cursor {
+            self.cursor = cursor;
+            // Where there was work there is likely more, as after a restart.
+            self.next_at = if self.hurries || cache.has_backlog() {
+                now
+            } else {
+                now + TICK
+            };
+            return false;
+        }
+        let is_clean = !self.found_abandoned;
+        let next_at = now
+            + if is_clean {
+                PAUSE_BETWEEN_PASSES
+            } else {
+                TICK / 10
+            };
+        *self = Self {
+            next_at,
+            hurries: !is_clean,
+            ..Self::default()
+        };
+        is_clean
+    }
+
+    fn consider(
+        &mut self,
+        key: Key,
+        stored: Stored,
+        config: &Config,
+        session: &Session,
+        cache: &mut Cache,
+    ) {
+        let is_kept = cache.contains(&key);
+        if is_kept && !cache.is_behind(&key, stored.stamp) && !session.has_retired() {
+            return;
+        }
+        let Ok(record) = stored.decode() else { return };
+        let is_abandoned = record
+            .holders
+            .iter()
+            .any(|holder| session.is_gone(holder.writer));
+        self.found_abandoned |= is_abandoned;
+        let node = config.identity.id;
+        let mut draft = Draft::new(key.clone(), record, node, session.store_time() - COURTESY);
+        draft.drop_stale();
+        let record = draft.record();
+        let is_wanted = draft.is_changed()
+            || record.has_long_lease()
+            || record.written_by(node).next().is_some();
+        if is_abandoned || (is_wanted && (!is_kept || cache.is_behind(&key, stored.stamp))) {
+            // A guess can get written back, and this page may be older than a release.
+            cache.review(key, (!config.store.shared && !is_kept).then_some(stored));
+        }
     }
 }

@@ -3,83 +3,104 @@
 --
 -- KEYS[1]  the partition's hash
 -- ARGV[1]  the commit's beliefs, packed as COMMIT below
--- ARGV[2]  the server's identity, or '' to leave it unchecked
+-- ARGV[2]  the server's identity, as the sender last read it
 -- ARGV[3]  the channel for notices
 -- ARGV[4]  the notes to publish, or ''
 -- ARGV[5]  five bytes for each change: its group, and whether to reserve on a loss
--- ARGV[6]  the header's field, followed by n fields, n expected stamps ('' for absent)
+-- ARGV[6]  a new roll, packed as ROLL below and followed by its members and its bytes, or ''
+-- ARGV[7]  the header's field, followed by n fields, n expected stamps ('' for absent)
 --          and n bodies ('' to compare only, '-' to delete)
 --
--- Returns the packed RECEIPT, followed by the index and the value of each change that lost.
+-- Returns the packed RECEIPT, the marks, the roll, and two items for each change that lost.
 --
--- A value is an 8-byte stamp, an 8-byte time and the body. While its next write is reserved,
--- 'R', an 8-byte deadline and an 8-byte node stand in front. A stamp never starts with 'R'.
+-- The header is HEADER, the marks and the roll. A value is VALUE and the body. While its next
+-- write is reserved, 'R', a deadline and a node stand in front. A stamp never starts with 'R'.
 
-local COMMIT, RECEIPT = '>c8I8I8I8I8I8I8I4I4BBBB', '>I8I8I8I8I8I8I8I8I8BB'
-local NORMAL, LONG_RECOVERY = 0, 2
+local COMMIT = '>c8I8I8I8I8I8I8I8I8i8I8I8I4I4BBBBBB'
+local RECEIPT = '>I8I8I8I8I8I8I8I8I8i8BBB'
+local HEADER, HEADER_SIZE = '>c2I8I8I8I8i8I8I8I8Bc24c12I4', 107
+local MARK, MARK_SIZE = '>c8I8I8', 24
+local ROLL, VALUE = '>BI8I4', '>I8I8I3I7'
 local CHUNK = 2000 -- `unpack` fails at about 8,000 values
+local sub, max = string.sub, math.max
 
 local hash, identity, groups = KEYS[1], ARGV[2], ARGV[5]
-local node, known_id, known_epoch, random, seen, not_before, not_after,
-  grants, reserve_for, phase, restart, watching, with_events = struct.unpack(COMMIT, ARGV[1])
-local n = (#ARGV - 6) / 3
-local sub = string.sub
-
-local time = redis.call('TIME')
-local now = time[1] * 1e6 + time[2]
+local node, known_id, known_epoch, known_roll, random, seen, known_mark, not_before, not_after,
+  known_offset, known_lag, pull_back, grants, reserve_for,
+  restart, answers, watching, with_events, check_identity, check_process = struct.unpack(COMMIT, ARGV[1])
+local n = (#ARGV - 7) / 3
 
 -- values[1] is the header, and values[i + 1] the record of change i.
-local values = redis.call('HMGET', hash, unpack(ARGV, 6, 6 + math.min(n, CHUNK)))
+local values = redis.call('HMGET', hash, unpack(ARGV, 7, 7 + math.min(n, CHUNK)))
 for from = CHUNK + 1, n, CHUNK do
-  local more = redis.call('HMGET', hash, unpack(ARGV, 6 + from, 6 + math.min(n, from + CHUNK - 1)))
+  local more = redis.call('HMGET', hash, unpack(ARGV, 7 + from, 7 + math.min(n, from + CHUNK - 1)))
   for i = 1, #more do values[from + i] = more[i] end
 end
 
--- The header: the version and a space, eight numbers, and the server's identity.
-local HEADER = '>c2I8I8I8I8I8I8I8I8'
-local id, epoch, previous, survived, last, began, grace_until, watched_until = known_id, 0, 0, 0, 0, 0, 0, 0
-local server, dirty = '', false
-if values[1] then
-  if sub(values[1], 1, 2) ~= VERSION .. ' ' or #values[1] < 66 then
-    return redis.error_reply('FORMAT ' .. (string.match(values[1], '^%d+') or 'unknown'))
+local id, epoch, roll_version, last, offset, lag, last_wall, watched_until, open = 0, 0, 0, 0, 0, 0, 0, 0, 0
+local server, process, marks, roll = identity, '------------', '', ''
+local header = values[1]
+if header then
+  if sub(header, 1, 2) ~= VERSION .. ' ' or #header < HEADER_SIZE then
+    return redis.error_reply('FORMAT ' .. (string.match(header, '^%d+') or 'unknown'))
   end
-  local _
-  _, id, epoch, previous, survived, last, began, grace_until, watched_until = struct.unpack(HEADER, values[1])
-  server = sub(values[1], 67)
-elseif id == 0 then
-  id = random
+  local _, size
+  _, id, epoch, roll_version, last, offset, lag, last_wall, watched_until, open, server, process, size =
+    struct.unpack(HEADER, header)
+  marks, roll = sub(header, HEADER_SIZE + 1, HEADER_SIZE + size), sub(header, HEADER_SIZE + size + 1)
 end
 
--- Leases may have been lost if the data is gone, is on another server, is older than the
--- sender has seen it, or is judged by a clock that has stepped.
-if epoch == 0 or now < began or (identity ~= '' and identity ~= server)
-  or (epoch == known_epoch and (restart == 1 or last < seen)) then
-  previous, survived, epoch, began, grace_until, watched_until = epoch, last, random, now, now + GRACE, 0
-  if identity ~= '' then server = identity end
-  dirty = true
+local mark_at, mark, answered = #marks + 1, nil, 0
+for at = 1, #marks, MARK_SIZE do
+  if sub(marks, at, at + 7) == node then
+    mark_at, mark, answered = at, struct.unpack('>I8I8', marks, at + 8)
+    break
+  end
 end
-if last < seen then
-  last, dirty = seen, true
+
+-- Has anything been lost?
+local moved = check_identity == 1 and identity ~= server
+if moved then server = identity end
+if check_process == 1 then
+  local info = redis.pcall('INFO', 'server')
+  local running = type(info) == 'string' and string.match(info, 'run_id:(............)') or process
+  moved, process = moved or running ~= process, running
 end
+local begins_epoch = epoch == 0 or moved or last < seen or (mark and mark < known_mark)
+  or (restart == 1 and epoch == known_epoch)
+local dirty = begins_epoch
+if begins_epoch then
+  if id == 0 then id = known_id ~= 0 and known_id or random end
+  epoch, open, last, watched_until = random, 0, max(last, seen), 0
+end
+
+-- What time is it?
+local time = redis.call('TIME')
+local wall, old_offset = time[1] * 1e6 + time[2], offset
+if begins_epoch or wall < last_wall then
+  offset = max(offset, max(last_wall + offset, not_before + CLOCK_MARGIN) - wall)
+end
+if known_offset == offset then offset = offset - pull_back end
+dirty = dirty or offset ~= old_offset or known_lag > lag
+lag = max(lag, known_lag)
+local now = wall + offset
+
 if watching == 1 and watched_until < now + WATCH_LIFE - HEARTBEAT then
   watched_until, dirty = now + WATCH_LIFE, true
 end
 local watched = watched_until > now
 
-local reply, puts, count, stamp, mute = { '' }, {}, 0, 0, 0
+local reply, puts, count, stamp, lost_list = { '', '', '' }, {}, 0, 0, {}
 local function put(field, value)
   puts[count + 1], puts[count + 2], count = field, value, count + 2
 end
 
-if epoch == known_epoch and now >= not_before and now < not_after
-  and (now >= grace_until or phase ~= NORMAL) and (with_events == 1 or not watched) then
-  if phase == LONG_RECOVERY and now < grace_until then
-    grace_until, dirty = math.min(math.max(grace_until, now + GRACE_STEP), began + GRACE_CAP), true
-  end
-
-  local lost_groups, lost_list = nil, {}
+if epoch == known_epoch and roll_version == known_roll and (mark or known_mark == 0)
+  and now >= not_before and now < not_after and (with_events == 1 or not watched) then
+  -- Compare.
+  local lost_groups
   for i = 1, n do
-    local value, expected = values[i + 1], ARGV[6 + n + i]
+    local value, expected = values[i + 1], ARGV[7 + n + i]
     local won
     if value then won = expected ~= '' and sub(value, 1, 8) == expected else won = expected == '' end
     if not won then
@@ -88,7 +109,7 @@ if epoch == known_epoch and now >= not_before and now < not_after
         local deadline, holder = struct.unpack('>I8c8', value, 2)
         if holder ~= node and now < deadline and deadline <= now + LONGEST_RESERVATION then reserved = deadline end
         value = sub(value, 18)
-        won = sub(value, 1, 8) == expected and (reserved == 0 or ARGV[6 + 2 * n + i] == '')
+        won = sub(value, 1, 8) == expected and (reserved == 0 or ARGV[7 + 2 * n + i] == '')
       end
       if not won then
         local group, reserve = struct.unpack('>c4B', groups, 5 * i - 4)
@@ -97,41 +118,59 @@ if epoch == known_epoch and now >= not_before and now < not_after
         reply[#reply + 1] = struct.pack('>I8I8', i - 1, reserved)
         reply[#reply + 1] = value
         if reserve == 1 and value and reserved == 0 and sub(value, 1, 1) == '\0' then
-          put(ARGV[6 + i], struct.pack('>c1I8c8', 'R', now + reserve_for, node) .. value)
+          put(ARGV[7 + i], struct.pack('>c1I8c8', 'R', now + reserve_for, node) .. value)
         end
       end
     end
   end
 
-  stamp = math.max(last + 1, now)
-  local prefix, deletes, wrote = struct.pack('>I8I8', stamp, now), {}, false
+  -- Write.
+  local opens, floor, members_size = 0, 0, 0
+  if ARGV[6] ~= '' then opens, floor, members_size = struct.unpack(ROLL, ARGV[6]) end
+  stamp = max(last + 1, now, floor)
+  local prefix, deletes, leaves_mark = struct.pack(VALUE, stamp, now, 0, stamp + now), {}, n == 0
   for i = 1, n do
-    local body = ARGV[6 + 2 * n + i]
+    local body = ARGV[7 + 2 * n + i]
     if body ~= '' and not (lost_groups and lost_groups[sub(groups, 5 * i - 4, 5 * i - 1)]) then
-      if body == '-' then deletes[#deletes + 1] = ARGV[6 + i] else put(ARGV[6 + i], prefix .. body) end
-      wrote = true
+      if body == '-' then deletes[#deletes + 1] = ARGV[7 + i] else put(ARGV[7 + i], prefix .. body) end
+      leaves_mark = true
     end
   end
   for from = 1, #deletes, CHUNK do
     redis.call('HDEL', hash, unpack(deletes, from, math.min(#deletes, from + CHUNK - 1)))
   end
-  if wrote then
-    last, dirty = stamp + math.max(grants - 1, 0), true
+  if leaves_mark then
+    last, dirty = stamp + max(grants - 1, 0), true
+    local own = struct.pack(MARK, node, stamp, answers == 1 and epoch or answered)
+    marks = sub(marks, 1, mark_at - 1) .. own .. sub(marks, mark_at + MARK_SIZE)
   end
-  if ARGV[4] ~= '' then
-    local notice = struct.pack('>I8I8I8I4', epoch, stamp, now, #lost_list) .. table.concat(lost_list)
-    if type(redis.pcall('SPUBLISH', ARGV[3], notice .. ARGV[4])) == 'table' then mute = 1 end
+  if ARGV[6] ~= '' then
+    local members, kept = {}, {}
+    for at = 14, 13 + members_size, 8 do members[sub(ARGV[6], at, at + 7)] = true end
+    for at = 1, #marks, MARK_SIZE do
+      if members[sub(marks, at, at + 7)] then kept[#kept + 1] = sub(marks, at, at + MARK_SIZE - 1) end
+    end
+    marks, roll, roll_version, open = table.concat(kept), sub(ARGV[6], 14 + members_size), stamp, opens
   end
 end
 
 if dirty then
-  put(ARGV[6], struct.pack(HEADER, VERSION .. ' ', id, epoch, previous, survived, last, began,
-    grace_until, watched_until) .. server)
+  put(ARGV[7], struct.pack(HEADER, VERSION .. ' ', id, epoch, roll_version, last, offset, lag, wall,
+    watched_until, open, server, process, #marks) .. marks .. roll)
 end
 for from = 1, count, CHUNK do
   redis.call('HSET', hash, unpack(puts, from, math.min(count, from + CHUNK - 1)))
 end
 
-reply[1] = struct.pack(RECEIPT, random, id, epoch, previous, survived, last, now, grace_until, stamp,
-  watched and 1 or 0, mute)
+local unheard = 0
+local has_news = stamp ~= 0 and (ARGV[4] ~= '' or ARGV[6] ~= '')
+if begins_epoch or has_news then
+  local notice = struct.pack('>I8I8I8I8I4', epoch, roll_version, stamp, now, #lost_list)
+    .. table.concat(lost_list) .. (has_news and ARGV[4] or '')
+  if type(redis.pcall('SPUBLISH', ARGV[3], notice)) == 'table' then unheard = 1 end
+end
+
+reply[1] = struct.pack(RECEIPT, random, id, epoch, roll_version, last, now, stamp, mark or 0, lag, offset,
+  open, watched and 1 or 0, unheard)
+if n == 0 or stamp == 0 then reply[2], reply[3] = marks, roll end
 return reply

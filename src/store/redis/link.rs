@@ -17,9 +17,10 @@ use tokio::{sync::mpsc, time::Instant};
 use super::{
     dial::{Dialer, Role},
     replicas::Replicas,
-    script::{self, LENIENT, Names, STRICT, Variant},
+    script::{self, Names, Script, Target},
     url::{Address, Kind},
 };
+use crate::lock::{Stamp, StoreTime};
 use crate::store::{
     awake::give_way,
     contract::{Commit, FORMAT_VERSION, Notice, Receipt, StoreError},
@@ -48,18 +49,33 @@ pub struct Link {
     connection: MultiplexedConnection,
     /// Apart, since Valkey 9.1 garbles a large message from a script to the connection that runs it.
     subscriber: MultiplexedConnection,
+    /// Refused by a Redis that is out of memory.
+    strict: Script,
+    lenient: Script,
+    /// `WAIT` is denied.
+    without_wait: bool,
     state: Mutex<State>,
 }
 
 struct State {
-    /// `INFO` is denied, so it is not asked again.
-    blind: bool,
+    identity: Identity,
     without_notices: bool,
     /// The last round trip took less than [`NEAR`].
     near: bool,
 }
 
+/// Names the server and its line of replication, so that the script notices another one.
+#[derive(Clone)]
+enum Identity {
+    /// From `INFO`, at the last probe.
+    Read(String),
+    /// `INFO` is denied. A restart or a failover breaks the connection, so each new one counts as either.
+    MadeUp { identity: String, announced: bool },
+}
+
 pub struct Fault {
+    /// The header is of format version 1.
+    needs_upgrade: bool,
     pub error: StoreError,
     /// The node that an `ASK` reply points to.
     pub importer: Option<Address>,
@@ -70,6 +86,7 @@ impl From<StoreError> for Fault {
         Self {
             error,
             importer: None,
+            needs_upgrade: false,
         }
     }
 }
@@ -98,50 +115,62 @@ impl Link {
         };
         let dial = |config| dialer.dial(importer.as_ref().unwrap_or(&primary), role, config);
         let config = AsyncConnectionConfig::new();
-        let (mut connection, mut subscriber) =
+        let (connection, subscriber) =
             tokio::try_join!(dial(config.clone()), dial(config.set_push_sender(forward)))?;
-        let heard = redis::cmd("SSUBSCRIBE")
-            .arg(&names.channel)
-            .exec_async(&mut subscriber)
-            .await
-            .is_ok()
-            && redis::cmd("SPUBLISH")
-                .arg(&names.channel)
-                .arg("")
-                .exec_async(&mut connection)
-                .await
-                .is_ok();
-        let state = State {
-            without_notices: !heard,
-            blind: false,
-            near: false,
+
+        let is_allowed = async |command: &mut Cmd, connection: &MultiplexedConnection| {
+            command.exec_async(&mut connection.clone()).await.is_ok()
         };
-        Ok(Self {
+        let [mut subscribe, mut publish, mut wait] =
+            ["SSUBSCRIBE", "SPUBLISH", "WAIT"].map(redis::cmd);
+        let (can_subscribe, can_publish, can_wait, info) = tokio::join!(
+            is_allowed(subscribe.arg(&names.channel), &subscriber),
+            is_allowed(publish.arg(&names.channel).arg(""), &connection),
+            is_allowed(wait.arg(0).arg(1), &connection),
+            read_info(connection.clone()),
+        );
+        let identity = match identity_in(&info.map_err(|error| silence(&primary, &error))?) {
+            Some(identity) => Identity::Read(identity),
+            None => Identity::MadeUp {
+                identity: format!("?{:023}", random_id()),
+                announced: false,
+            },
+        };
+        let (Identity::Read(text) | Identity::MadeUp { identity: text, .. }) = &identity;
+        let link = Self {
             primary,
             replicas,
             asking: importer.is_some(),
             connection,
             subscriber,
-            state: Mutex::new(state),
-        })
+            strict: Script::commit(text, false),
+            lenient: Script::commit(text, true),
+            without_wait: !can_wait,
+            state: Mutex::new(State {
+                identity,
+                without_notices: !(can_subscribe && can_publish),
+                near: false,
+            }),
+        };
+        tokio::try_join!(
+            link.send(link.strict.load(), None),
+            link.send(link.lenient.load(), None)
+        )
+        .map_err(|fault| fault.error)?;
+        Ok(link)
     }
 
     pub async fn commit(&self, names: &Names, commit: &Commit) -> Result<Receipt, Fault> {
-        let identity = match commit.changes.is_empty() {
-            true => tokio::try_join!(self.identify(), self.check_subscriber())?.0,
-            false => String::new(),
-        };
-        let mut receipt = match self.run(&STRICT, names, &identity, commit).await {
-            Err(Fault {
-                error: StoreError::Full(_),
-                ..
-            }) if commit.grants == 0 => {
-                let mut receipt = self.run(&LENIENT, names, &identity, commit).await?;
-                receipt.full = Some(FULL);
-                receipt
-            }
-            outcome => outcome?,
-        };
+        if commit.is_probe() {
+            tokio::try_join!(self.identify(), self.check_subscriber())?;
+        }
+        let target = self.target();
+        let mut result = self.run(names, &target, commit).await;
+        if result.as_ref().is_err_and(|fault| fault.needs_upgrade) {
+            self.upgrade(names, &target, commit).await?;
+            result = self.run(names, &target, commit).await;
+        }
+        let mut receipt = result?;
         let mut state = self.state();
         state.without_notices |= receipt.without_notices;
         receipt.without_notices = state.without_notices;
@@ -168,7 +197,7 @@ impl Link {
             .eagerly(connection.send_packed_commands(&pipeline, 0, pipeline.len()))
             .await;
         let mut replies = replies
-            .map_err(|error| self.silence(&error))?
+            .map_err(|error| silence(&self.primary, &error))?
             .into_iter()
             .skip(self.asking.into());
         match replies.next().unwrap_or(Value::Nil) {
@@ -197,46 +226,91 @@ impl Link {
         reply
     }
 
-    async fn run(
+    async fn run(&self, names: &Names, target: &Target, commit: &Commit) -> Result<Receipt, Fault> {
+        match self.run_script(&self.strict, names, target, commit).await {
+            Err(Fault {
+                error: StoreError::Full(advice),
+                ..
+            }) if commit.grants == 0 => {
+                let receipt = self
+                    .run_script(&self.lenient, names, target, commit)
+                    .await?;
+                Ok(Receipt {
+                    full: Some(advice),
+                    ..receipt
+                })
+            }
+            result => result,
+        }
+    }
+
+    async fn run_script(
         &self,
-        variant: &Variant,
+        script: &Script,
         names: &Names,
-        identity: &str,
+        target: &Target,
         commit: &Commit,
     ) -> Result<Receipt, Fault> {
         // Without `INFO`, a `WAIT` for none is the only way to learn of a replica.
-        let counting = self.state().blind && commit.changes.is_empty();
-        let replicas = Some(self.replicas().in_step)
-            .filter(|count| counting || (*count > 0 && commit.writes()));
+        let counts_replicas =
+            commit.is_probe() && matches!(self.state().identity, Identity::MadeUp { .. });
+        let replicas = self.replicas().in_step;
+        let waits = counts_replicas || (replicas > 0 && commit.writes());
         let nonce = random_id();
-        let reply = match self
-            .send(variant.call(names, identity, commit, nonce), replicas)
-            .await
-        {
-            Err(Fault {
-                error: StoreError::Unreached(cause),
-                ..
-            }) if cause.contains("NOSCRIPT") => {
-                self.send(
-                    redis::cmd("SCRIPT")
-                        .arg("LOAD")
-                        .arg(&variant.source)
-                        .clone(),
-                    None,
-                )
-                .await?;
-                self.send(variant.call(names, identity, commit, nonce), replicas)
-                    .await?
-            }
-            reply => reply?,
-        };
+        let reply = self
+            .send(
+                script.call_commit(names, target, commit, nonce),
+                waits.then_some(replicas),
+            )
+            .await?;
         let garbled = || {
             StoreError::Unknown(format!(
                 "Redis at {} sent a reply that is no receipt",
                 self.primary
             ))
         };
-        Ok(script::receipt(reply, nonce).ok_or_else(garbled)?)
+        Ok(script::receipt(reply, commit, nonce).ok_or_else(garbled)?)
+    }
+
+    async fn upgrade(&self, names: &Names, target: &Target, commit: &Commit) -> Result<(), Fault> {
+        let script = Script::upgrade();
+        self.send(script.load(), None).await?;
+        let is_loss = commit.seen != Stamp::ZERO;
+        // The check at start knows nothing of the state folder, so it leaves the upgrade to the node.
+        let is_from_node = commit.not_after != StoreTime::ZERO;
+        if !is_from_node
+            || self
+                .send(script.call_upgrade(names, &target.identity, is_loss), None)
+                .await?
+                == Value::Int(0)
+        {
+            let cause = "the store is about to be upgraded, once nodes of latchd 0.1 have written their leases back";
+            return Err(StoreError::Unreached(cause.into()).into());
+        }
+        tracing::info!(
+            hash = names.hash,
+            "upgraded the store to format version {FORMAT_VERSION}"
+        );
+        Ok(())
+    }
+
+    fn target(&self) -> Target {
+        match &mut self.state().identity {
+            // A proxy that hides a failover may bring the scripts along too. Such proxies deny `WAIT`.
+            Identity::Read(identity) => Target {
+                identity: identity.clone(),
+                check_identity: true,
+                check_process: self.without_wait,
+            },
+            Identity::MadeUp {
+                identity,
+                announced,
+            } => Target {
+                identity: identity.clone(),
+                check_identity: !std::mem::replace(announced, true),
+                check_process: false,
+            },
+        }
     }
 
     /// A subscriber that has died would miss notices in silence.
@@ -245,35 +319,27 @@ impl Link {
             .exec_async(&mut self.subscriber.clone())
             .await
         {
-            Err(error) if error.code().is_none() => Err(self.silence(&error).into()),
+            Err(error) if error.code().is_none() => Err(silence(&self.primary, &error).into()),
             _ => Ok(()),
         }
     }
 
-    /// Names the server and its line of replication, so that the script notices another one.
-    async fn identify(&self) -> Result<String, Fault> {
-        if self.state().blind {
-            return Ok(String::new());
+    async fn identify(&self) -> Result<(), Fault> {
+        if matches!(self.state().identity, Identity::MadeUp { .. }) {
+            return Ok(());
         }
-        let mut connection = self.connection.clone();
-        let info: String = match redis::cmd("INFO")
-            .arg("server")
-            .arg("replication")
-            .query_async(&mut connection)
+        let info = read_info(self.connection.clone())
             .await
-        {
-            Ok(info) => info,
-            Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => String::new(),
-            Err(error) => return Err(self.silence(&error).into()),
+            .map_err(|error| silence(&self.primary, &error))?;
+        let changed = || {
+            StoreError::Unreached(format!(
+                "Redis at {} no longer answers `INFO`",
+                self.primary
+            ))
         };
-        let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
-        let Some((run, replication)) = field("run_id:").zip(field("master_replid:")) else {
-            // A restart or a failover breaks the connection, so take every new one for either.
-            self.state().blind = true;
-            return Ok(random_id().to_string());
-        };
+        self.state().identity = Identity::Read(identity_in(&info).ok_or_else(changed)?);
         self.replicas().reported(&info);
-        Ok(format!("{run:.12}{replication:.12}"))
+        Ok(())
     }
 
     fn replicas(&self) -> MutexGuard<'_, Replicas> {
@@ -286,10 +352,6 @@ impl Link {
         self.state
             .lock()
             .expect("nothing panics while it holds the state")
-    }
-
-    fn silence(&self, error: &RedisError) -> StoreError {
-        StoreError::Unknown(format!("no answer from Redis at {}: {error}", self.primary))
     }
 
     fn refusal(&self, reply: &ServerError) -> Fault {
@@ -311,8 +373,11 @@ impl Link {
             "READONLY" => StoreError::Unreached(format!(
                 "{redis} is a read-only replica; name the primary, or follow it with `redis+sentinel://`"
             )),
-            "NOSCRIPT" | "MOVED" | "ASK" | "TRYAGAIN" | "CLUSTERDOWN" | "LOADING" | "BUSY"
-            | "MASTERDOWN" | "NOREPLICAS" | "MISCONF" => StoreError::Unreached(cause),
+            "NOSCRIPT" => StoreError::Unreached(format!(
+                "{redis} has lost its scripts, or is another server now"
+            )),
+            "MOVED" | "ASK" | "TRYAGAIN" | "CLUSTERDOWN" | "LOADING" | "BUSY" | "MASTERDOWN"
+            | "NOREPLICAS" | "MISCONF" => StoreError::Unreached(cause),
             _ => StoreError::Unknown(cause),
         };
         let importer = RedisError::from(reply.clone())
@@ -330,6 +395,38 @@ impl Link {
                     port.parse().ok()?,
                 ))
             });
-        Fault { error, importer }
+        Fault {
+            error,
+            importer,
+            needs_upgrade: (code, details) == ("FORMAT", "1"),
+        }
     }
+}
+
+/// Empty if it is denied.
+async fn read_info(mut connection: MultiplexedConnection) -> Result<String, RedisError> {
+    match redis::cmd("INFO")
+        .arg("server")
+        .arg("replication")
+        .query_async(&mut connection)
+        .await
+    {
+        Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => Ok(String::new()),
+        result => result,
+    }
+}
+
+/// The first id changes with a restart, and the second with a promotion. `master_replid` would also
+/// change when the first replica attaches, as one does for a backup.
+fn identity_in(info: &str) -> Option<String> {
+    let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
+    let (process, promotion) = (
+        field("run_id:")?,
+        field("master_replid2:").unwrap_or_default(),
+    );
+    Some(format!("{process:-<12.12}{promotion:-<12.12}"))
+}
+
+fn silence(primary: &Address, error: &RedisError) -> StoreError {
+    StoreError::Unknown(format!("no answer from Redis at {primary}: {error}"))
 }

@@ -12,5 +12,6 @@ mod scan;
 mod script;
 mod store;
 mod url;
+mod value;
 
 pub use self::{options::RedisOptions, store::open, url::RedisUrl};

@@ -1,6 +1,6 @@
 //! Pages of a bounded size out of `HSCAN`, which takes `COUNT` as a hint and returns empty pages.
 
-use super::{link::Link, script};
+use super::{link::Link, value};
 use crate::{
     lock::Key,
     store::contract::{Page, StoreError, Stored},
@@ -97,10 +97,9 @@ async fn hscan(
         redis::from_redis_value(reply).map_err(|error| StoreError::Unreached(error.to_string()))?;
     // The header's field is no key, and drops out here.
     let record = |(field, value): Field| {
-        Some((
-            str::from_utf8(&field).ok()?.parse().ok()?,
-            script::stored(&value),
-        ))
+        let key: Key = str::from_utf8(&field).ok()?.parse().ok()?;
+        let stored = value::open(&key, &value);
+        Some((key, stored))
     };
     Ok((next, fields.into_iter().filter_map(record).collect()))
 }

@@ -1,31 +1,22 @@
-//! Speaks to `commit.lua`: packs its arguments, and unpacks its replies and notices.
+//! Speaks to `commit.lua` and `upgrade.lua`: packs their arguments, and unpacks replies and notices.
 
-use std::sync::LazyLock;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut};
-use redis::{Cmd, Script, Value};
+use redis::{Cmd, Value};
 
+use super::value;
 use crate::{
-    lock::{Stamp, StoreTime},
+    lock::{NodeId, Stamp, StoreTime},
     store::contract::{
-        Commit, Epoch, FORMAT_VERSION, Header, LostCompare, Notice, Receipt, StoreId, Stored, Write,
+        ClockSetting, Commit, Epoch, FORMAT_VERSION, Header, LostCompare, Mark, Notice, Receipt,
+        RollState, RollWrite, StoreId, Write,
     },
-    timing::{GRACE, GRACE_CAP, GRACE_STEP, HEARTBEAT, LONGEST_RESERVATION, WATCH_LIFE},
+    timing::{CLOCK_MARGIN, HEARTBEAT, LONGEST_RESERVATION, WATCH_LIFE},
 };
 
 /// The header's field. No key has a control character, so none can collide with it.
 const HEADER_FIELD: &str = "\x01header";
-
-/// The script under one of two first lines. Either makes a demoted primary refuse it.
-pub struct Variant {
-    pub source: String,
-    hash: String,
-}
-
-/// Refused by a Redis that is out of memory.
-pub static STRICT: LazyLock<Variant> = LazyLock::new(|| Variant::new("#!lua"));
-/// Runs on a full Redis too, so that holders can still renew and release.
-pub static LENIENT: LazyLock<Variant> = LazyLock::new(|| Variant::new("#!lua flags=allow-oom"));
 
 /// The Redis names of one partition.
 pub struct Names {
@@ -33,177 +24,264 @@ pub struct Names {
     pub channel: String,
 }
 
-impl Variant {
-    fn new(first_line: &str) -> Self {
-        let mut source = format!("{first_line}\nlocal VERSION = '{FORMAT_VERSION}'\n");
+/// Which server a commit is meant for.
+#[derive(Clone)]
+pub struct Target {
+    /// 24 bytes that change with a restart or a failover. It starts with `?` if it is made up.
+    pub identity: String,
+    /// That was read just now, so the script should compare it with the header's.
+    pub check_identity: bool,
+    /// The script should ask the server itself whether it is still the same process.
+    pub check_process: bool,
+}
+
+pub struct Script {
+    source: String,
+    hash: String,
+}
+
+impl Script {
+    /// `commit.lua`, with a text that only the server with this `identity` is given.
+    ///
+    /// Redis neither saves nor replicates scripts. So if a proxy moves a connection to another
+    /// server, the next commit fails there, at no cost to any other commit.
+    ///
+    /// With `allow_oom` it runs on a full Redis too, so that holders can still renew and release.
+    pub fn commit(identity: &str, allow_oom: bool) -> Self {
         let spans = [
-            ("GRACE", GRACE),
-            ("GRACE_STEP", GRACE_STEP),
-            ("GRACE_CAP", GRACE_CAP),
+            ("CLOCK_MARGIN", CLOCK_MARGIN),
             ("HEARTBEAT", HEARTBEAT),
             ("LONGEST_RESERVATION", LONGEST_RESERVATION),
             ("WATCH_LIFE", WATCH_LIFE),
         ];
+        let mut text = format!(
+            "-- For {}\nlocal VERSION = '{FORMAT_VERSION}'\n",
+            hex::encode(identity)
+        );
         for (name, span) in spans {
-            source += &format!("local {name} = {}\n", span.as_micros());
+            text += &format!("local {name} = {}\n", span.as_micros());
         }
-        source += include_str!("commit.lua");
+        Self::new(allow_oom, &(text + include_str!("commit.lua")))
+    }
+
+    pub fn upgrade() -> Self {
+        Self::new(true, include_str!("upgrade.lua"))
+    }
+
+    /// The first line makes a demoted primary refuse the script.
+    fn new(allow_oom: bool, text: &str) -> Self {
+        let flags = if allow_oom { " flags=allow-oom" } else { "" };
+        let source = format!("#!lua{flags}\n{text}");
         Self {
-            hash: Script::new(&source).get_hash().into(),
+            hash: redis::Script::new(&source).get_hash().into(),
             source,
         }
     }
 
-    /// `nonce` is random. It names a new epoch if one begins, and comes back in the receipt.
-    pub fn call(&self, names: &Names, identity: &str, commit: &Commit, nonce: u64) -> Cmd {
-        let mut beliefs = Vec::with_capacity(68);
-        for number in [
-            commit.node.0,
-            commit.store_id.0,
-            commit.epoch.0,
-            nonce,
-            commit.seen.0,
-            commit.not_before.as_micros(),
-            commit.not_after.as_micros(),
-        ] {
-            beliefs.put_u64(number);
-        }
-        beliefs.put_u32(commit.grants);
-        beliefs.put_u32(commit.reserve_for.as_micros() as u32);
-        beliefs.extend([
-            commit.phase as u8,
-            commit.restart.into(),
-            commit.watching.into(),
-            commit.with_events.into(),
-        ]);
+    pub fn load(&self) -> Cmd {
+        redis::cmd("SCRIPT").arg("LOAD").arg(&self.source).clone()
+    }
 
+    pub fn call_upgrade(&self, names: &Names, identity: &str, is_loss: bool) -> Cmd {
+        let mut call = redis::cmd("EVALSHA");
+        call.arg(&self.hash)
+            .arg(1)
+            .arg(&names.hash)
+            .arg(HEADER_FIELD)
+            .arg(identity)
+            .arg(u8::from(is_loss));
+        call.arg(format!("{identity}{identity:.12}"));
+        call
+    }
+
+    /// `nonce` is random. It names a new epoch if one begins, and comes back in the receipt.
+    pub fn call_commit(&self, names: &Names, target: &Target, commit: &Commit, nonce: u64) -> Cmd {
         let changes = &commit.changes;
         let mut groups = Vec::with_capacity(5 * changes.len());
         for change in changes {
             groups.put_u32(change.group);
             groups.put_u8(change.reserve.into());
         }
+        let roll = commit.roll.as_ref().map(pack_roll).unwrap_or_default();
 
         let mut call = Cmd::with_capacity(
-            10 + 3 * changes.len(),
-            256 + 160 * changes.len() + commit.notes.len(),
+            11 + 3 * changes.len(),
+            320 + 160 * changes.len() + commit.notes.len(),
         );
         call.arg("EVALSHA")
             .arg(&self.hash)
             .arg("1")
-            .arg(&names.hash)
-            .arg(&beliefs[..])
-            .arg(identity);
-        call.arg(&names.channel)
-            .arg(&commit.notes[..])
+            .arg(&names.hash);
+        call.arg(&pack_beliefs(commit, target, nonce)[..])
+            .arg(&target.identity)
+            .arg(&names.channel);
+        call.arg(&commit.notes[..])
             .arg(&groups[..])
+            .arg(&roll[..])
             .arg(HEADER_FIELD);
         for change in changes {
             call.arg(&*change.key);
         }
         for change in changes {
-            call.arg(
-                change
-                    .expected
-                    .map(|stamp| stamp.0.to_be_bytes())
-                    .as_ref()
-                    .map_or(&[][..], |stamp| stamp),
-            );
+            match change.expected {
+                Some(stamp) => call.arg(&stamp.0.to_be_bytes()[..]),
+                None => call.arg(""),
+            };
         }
+        let mut sealed = Vec::new();
         for change in changes {
-            call.arg::<&[u8]>(match &change.write {
-                Write::Nothing => b"",
-                Write::Delete => b"-",
-                Write::Put(body) => body,
-            });
+            match &change.write {
+                Write::Nothing => call.arg(""),
+                Write::Delete => call.arg("-"),
+                Write::Put(record) => {
+                    value::seal(&change.key, record, &mut sealed);
+                    call.arg(&sealed[..])
+                }
+            };
         }
         call
     }
 }
 
+fn pack_beliefs(commit: &Commit, target: &Target, nonce: u64) -> Vec<u8> {
+    let mut packed = Vec::with_capacity(112);
+    let numbers = [
+        commit.node.0,
+        commit.store_id.0,
+        commit.epoch.0,
+        commit.roll_version.0,
+        nonce,
+        commit.seen.0,
+        commit.mark.0,
+        commit.not_before.as_micros(),
+        commit.not_after.as_micros(),
+        commit.clock.offset.cast_unsigned(),
+        commit.clock.lag.as_micros() as u64,
+        commit.pull_back.as_micros() as u64,
+    ];
+    packed.extend(numbers.into_iter().flat_map(u64::to_be_bytes));
+    packed.put_u32(commit.grants);
+    packed.put_u32(commit.reserve_for.as_micros() as u32);
+    let flags = [
+        commit.restart,
+        commit.answers,
+        commit.watching,
+        commit.with_events,
+        target.check_identity,
+        target.check_process,
+    ];
+    packed.extend(flags.map(u8::from));
+    packed
+}
+
+fn pack_roll(roll: &RollWrite) -> Vec<u8> {
+    let mut packed = vec![roll.open.into()];
+    packed.put_u64(roll.stamp_floor.0);
+    packed.put_u32(8 * roll.members.len() as u32);
+    packed.extend(roll.members.iter().flat_map(|node| node.0.to_be_bytes()));
+    packed.extend(&roll.bytes);
+    packed
+}
+
 /// Replies are matched to calls only by their order, and the wrong receipt could grant a taken key.
-pub fn receipt(reply: Value, nonce: u64) -> Option<Receipt> {
+pub fn receipt(reply: Value, commit: &Commit, nonce: u64) -> Option<Receipt> {
     let Value::Array(parts) = reply else {
         return None;
     };
-    let [Value::BulkString(packed), losses @ ..] = &parts[..] else {
+    let [
+        Value::BulkString(packed),
+        Value::BulkString(marks),
+        Value::BulkString(roll),
+        losses @ ..,
+    ] = &parts[..]
+    else {
         return None;
     };
     let mut packed = packed.strip_prefix(&nonce.to_be_bytes())?;
     let [
         store_id,
         epoch,
-        previous_epoch,
-        survived,
+        roll_version,
         last_stamp,
         now,
-        grace_until,
         stamp,
+        mark,
+        lag,
+        offset,
     ] = numbers(&mut packed)?;
-    let &[watched, unheard] = packed else {
+    let &[open, watched, unheard] = packed else {
         return None;
     };
+    let roll = (commit.is_probe() || stamp == 0).then(|| RollState {
+        bytes: roll.clone(),
+        marks: unpack_marks(marks),
+    });
     Some(Receipt {
         header: Header {
             store_id: StoreId(store_id),
             epoch: Epoch(epoch),
-            previous_epoch: Epoch(previous_epoch),
-            survived: Stamp(survived),
+            open: open == 1,
+            roll_version: Stamp(roll_version),
             last_stamp: Stamp(last_stamp),
-            grace_until: StoreTime::from_micros(grace_until),
+            clock: ClockSetting {
+                offset: offset.cast_signed(),
+                lag: Duration::from_micros(lag),
+            },
         },
         now: StoreTime::from_micros(now),
         stamp: (stamp != 0).then_some(Stamp(stamp)),
-        lost: losses.chunks(2).map(lost_compare).collect::<Option<_>>()?,
+        mark: Stamp(mark),
+        roll,
+        lost: losses
+            .chunks(2)
+            .map(|pair| lost_compare(pair, commit))
+            .collect::<Option<_>>()?,
         watched: watched == 1,
         without_notices: unheard == 1,
         full: None,
     })
 }
 
-fn lost_compare(pair: &[Value]) -> Option<LostCompare> {
-    let [Value::BulkString(packed), value] = pair else {
+fn unpack_marks(mut bytes: &[u8]) -> Vec<Mark> {
+    let mark = |[node, stamp, answered]: [u64; 3]| Mark {
+        node: NodeId(node),
+        stamp: Stamp(stamp),
+        answered: Epoch(answered),
+    };
+    std::iter::from_fn(|| numbers(&mut bytes))
+        .map(mark)
+        .collect()
+}
+
+fn lost_compare(pair: &[Value], commit: &Commit) -> Option<LostCompare> {
+    let [Value::BulkString(packed), current] = pair else {
         return None;
     };
     let [change, reserved_until] = numbers(&mut &packed[..])?;
-    let current = match value {
-        Value::BulkString(value) => Some(stored(value)),
+    let change = usize::try_from(change).ok()?;
+    let key = &commit.changes.get(change)?.key;
+    let current = match current {
+        Value::BulkString(bytes) => Some(value::open(key, bytes)),
         Value::Nil | Value::Boolean(false) => None,
         _ => return None,
     };
+    let reserved_until = (reserved_until != 0).then_some(StoreTime::from_micros(reserved_until));
     Some(LostCompare {
-        change: change as usize,
+        change,
         current,
-        reserved_until: (reserved_until != 0).then_some(StoreTime::from_micros(reserved_until)),
+        reserved_until,
     })
 }
 
-/// A value of the hash. One that is too short gets an empty body, which no record has.
-pub fn stored(value: &[u8]) -> Stored {
-    let mut value = if value.starts_with(b"R") {
-        value.get(17..).unwrap_or_default()
-    } else {
-        value
-    };
-    let [stamp, at] = numbers(&mut value).unwrap_or_else(|| {
-        value = &[];
-        [0, 0]
-    });
-    Stored {
-        stamp: Stamp(stamp),
-        at: StoreTime::from_micros(at),
-        body: value.into(),
-    }
-}
-
 pub fn notice(mut message: &[u8]) -> Option<Notice> {
-    let [epoch, stamp, at] = numbers(&mut message)?;
+    let [epoch, roll_version, stamp, at] = numbers(&mut message)?;
     let lost = message.try_get_u32().ok()?;
     let lost_groups = (0..lost)
         .map(|_| message.try_get_u32().ok())
         .collect::<Option<_>>()?;
     Some(Notice {
         epoch: Epoch(epoch),
+        roll_version: Stamp(roll_version),
         stamp: Stamp(stamp),
         at: StoreTime::from_micros(at),
         lost_groups,

@@ -106,16 +106,18 @@ pub async fn open(url: &RedisUrl, options: &RedisOptions) -> Result<Vec<Backend>
 impl Store for RedisStore {
     fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>> {
         Box::pin(async move {
-            self.try_commit(&commit)
-                .await
-                .map_err(|Fault { error, importer }| {
+            self.try_commit(&commit).await.map_err(
+                |Fault {
+                     error, importer, ..
+                 }| {
                     // The service hears of every lost link, and so of every gap in the notices.
                     if !matches!(error, StoreError::Full(_)) {
                         let mut state = self.state();
                         (state.link, state.importer) = (None, importer);
                     }
                     error
-                })
+                },
+            )
         })
     }
 
@@ -145,7 +147,7 @@ impl RedisStore {
         let link = self.state().link.clone();
         let link = match link {
             Some(link) => link,
-            None => self.connect(commit).await?,
+            None => self.connect().await?,
         };
         if let Some(primary) = self
             .locator
@@ -167,7 +169,7 @@ impl RedisStore {
         Ok(receipt)
     }
 
-    async fn connect(&self, commit: &Commit) -> Result<Arc<Link>, Fault> {
+    async fn connect(&self) -> Result<Arc<Link>, Fault> {
         let (last, importer) = {
             let state = self.state();
             (state.last_primary.clone(), state.importer.clone())
@@ -192,23 +194,6 @@ impl RedisStore {
             importer,
             &self.names,
             self.notices.clone(),
-        )
-        .await?;
-        // No change may go to a server before the script has checked which server it is.
-        let Commit {
-            store_id,
-            epoch,
-            seen,
-            ..
-        } = *commit;
-        link.commit(
-            &self.names,
-            &Commit {
-                store_id,
-                epoch,
-                seen,
-                ..Commit::default()
-            },
         )
         .await?;
         Ok(self.state().link.insert(Arc::new(link)).clone())

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use porcupine_rs::{CheckResult, Model, Operation};
 
-use super::{History, LONGEST_TERM, Tenure, Time};
+use super::{History, Tenure, Time, USUAL_TERM};
 
 #[derive(Clone)]
 struct Lock;
@@ -108,7 +108,8 @@ pub fn explain(key: &str, by_fence: &[(u64, &Tenure)], history: &History) -> Opt
             Some((_, released)) if min_hold.is_zero() => released,
             // A recovery can stretch a term a little, never much.
             releasing => {
-                releasing.map_or(tenure.promised, |(_, released)| released) + 4 * LONGEST_TERM
+                releasing.map_or(tenure.promised, |(_, released)| released)
+                    + 4 * tenure.ask.ttl.max(USUAL_TERM)
             }
         };
         steps.push(((tenure.trusted_until().min(latest), latest), Step::End(id)));

@@ -9,7 +9,7 @@ mod workload;
 use std::time::Duration;
 
 pub use check::check;
-pub use workload::{Clients, LONGEST_TERM};
+pub use workload::{Clients, USUAL_TERM};
 
 /// Since the start of the run.
 pub type Time = Duration;
@@ -18,6 +18,8 @@ pub type Time = Duration;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Ask {
     pub id: u64,
+    /// Otherwise the server chooses the lease, so the request cannot be repeated.
+    pub named: bool,
     pub keys: Vec<String>,
     pub shared: bool,
     pub limit: Option<u32>,
@@ -51,6 +53,8 @@ pub enum Answer {
 /// Some nodes of latchd.
 pub trait System {
     fn nodes(&self) -> usize;
+    /// Changes whenever `node` is restarted.
+    fn run_of(&self, node: usize) -> u64;
     /// Whether a set can span partitions, and so be seen while it is tentative.
     fn is_partitioned(&self) -> bool;
     async fn call(&self, node: usize, call: Call<'_>) -> Answer;
@@ -86,7 +90,8 @@ pub struct History {
     pub unknown: u64,
     pub tenures: Vec<Tenure>,
     pub inspections: Vec<Inspection>,
-    /// Leases that may have been stored without their client's knowledge.
+    /// Leases that may be stored without their client's knowledge: after a 503, or with an old
+    /// snapshot once the node that released them has gone.
     pub uncertain: std::collections::BTreeSet<u64>,
     /// Pairs of waiters, the earlier first, that were granted the other way round.
     pub overtaken: Vec<(u64, u64)>,

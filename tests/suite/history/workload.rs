@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Answer, Ask, Call, History, Inspection, System, Tenure, Time};
 
-/// No lease lasts longer than this without a renewal.
-pub const LONGEST_TERM: Duration = Duration::from_secs(5);
+/// Only a long lease lasts longer than this without a renewal.
+pub const USUAL_TERM: Duration = Duration::from_secs(5);
 
 pub struct Clients<'a, S> {
     system: &'a S,
@@ -20,7 +20,11 @@ pub struct Clients<'a, S> {
     started: Instant,
     last_id: Cell<u64>,
     pub stopping: Cell<bool>,
-    pub history: RefCell<History>,
+    /// Some terms are too long to be waited out.
+    pub takes_long_leases: bool,
+    /// Each lease that was sent to be ended, with the node and its run.
+    endings: RefCell<Vec<(u64, usize, u64)>>,
+    history: RefCell<History>,
 }
 
 fn ms(millis: u64) -> Duration {
@@ -29,15 +33,25 @@ fn ms(millis: u64) -> Duration {
 
 impl<'a, S: System> Clients<'a, S> {
     pub fn new(system: &'a S, keys: usize) -> Self {
-        let (last_id, stopping, history) = Default::default();
+        let (last_id, stopping, endings, history) = Default::default();
         Self {
             system,
             keys,
             started: Instant::now(),
             last_id,
             stopping,
+            takes_long_leases: false,
+            endings,
             history,
         }
+    }
+
+    pub fn finish(&self) -> History {
+        let mut history = self.history.take();
+        let endings = self.endings.take().into_iter();
+        let forgotten = endings.filter(|(_, node, run)| self.system.run_of(*node) != *run);
+        history.uncertain.extend(forgotten.map(|(id, ..)| id));
+        history
     }
 
     /// One client, which holds a lock for up to `pace` at a time. A `pace` of seconds carries
@@ -65,7 +79,7 @@ impl<'a, S: System> Clients<'a, S> {
             let plain = |shared| Ask {
                 keys: vec![key.clone()],
                 shared,
-                wait: 4 * LONGEST_TERM,
+                wait: 4 * USUAL_TERM,
                 ..self.blank()
             };
             let Some(gate) = self.acquire(plain(false), &mut rng).await else {
@@ -127,10 +141,11 @@ impl<'a, S: System> Clients<'a, S> {
         let (id, zero) = (self.last_id.get(), Duration::ZERO);
         Ask {
             id,
+            named: true,
             keys: Vec::new(),
             shared: false,
             limit: None,
-            ttl: LONGEST_TERM,
+            ttl: USUAL_TERM,
             wait: zero,
             min_hold: zero,
         }
@@ -155,15 +170,15 @@ impl<'a, S: System> Clients<'a, S> {
             (true, Some(2)),
             (true, Some(3)),
         ][rng.usize(..5)];
-        let ttl = if rng.u8(..4) == 0 {
-            ms(rng.u64(100..500))
-        } else {
-            ms(rng.u64(3000..=5000))
+        let ttl = match rng.u8(..8) {
+            0 | 1 => ms(rng.u64(100..500)),
+            2 if self.takes_long_leases && pace > ms(1000) => ms(rng.u64(25_000..50_000)),
+            _ => ms(rng.u64(3000..=5000)),
         };
         let wait = if rng.bool() {
             Duration::ZERO
         } else {
-            pace.mul_f64(rng.f64() * 8.0).min(LONGEST_TERM) + ms(1)
+            pace.mul_f64(rng.f64() * 8.0).min(USUAL_TERM) + ms(1)
         };
         let min_hold = if rng.u8(..16) == 0 {
             pace.mul_f64(rng.f64() * 2.0).min(ms(4000))
@@ -171,6 +186,7 @@ impl<'a, S: System> Clients<'a, S> {
             Duration::ZERO
         };
         Ask {
+            named: rng.u8(..4) > 0,
             keys,
             shared,
             limit,
@@ -183,10 +199,13 @@ impl<'a, S: System> Clients<'a, S> {
 
     async fn call(&self, call: Call<'_>, rng: &mut Rng) -> (Time, Answer, Time) {
         let sent = self.started.elapsed();
-        let answer = self
-            .system
-            .call(rng.usize(..self.system.nodes()), call)
-            .await;
+        let node = rng.usize(..self.system.nodes());
+        if let Call::Release(ask) | Call::Force(ask, _) = call {
+            self.endings
+                .borrow_mut()
+                .push((ask.id, node, self.system.run_of(node)));
+        }
+        let answer = self.system.call(node, call).await;
         let received = self.started.elapsed();
         self.history.borrow_mut().operations += 1;
         if matches!(answer, Answer::Unknown(_)) {
@@ -202,7 +221,7 @@ impl<'a, S: System> Clients<'a, S> {
         if ask.keys.len() > 1 && self.system.is_partitioned() {
             doubt();
         }
-        let hangs_up = ask.wait < LONGEST_TERM && rng.u8(..16) == 0;
+        let hangs_up = ask.wait < USUAL_TERM && rng.u8(..16) == 0;
         let patience = if hangs_up {
             ask.wait.mul_f64(rng.f64())
         } else {
@@ -225,12 +244,15 @@ impl<'a, S: System> Clients<'a, S> {
                 }
                 Ok((_, Answer::Unknown(place), _)) => {
                     doubt();
+                    ask.named.then_some(())?;
                     ticket = place.or(ticket);
                 }
                 Ok(_) => return None,
                 Err(_) => {
                     doubt();
-                    self.call(Call::Release(&ask), rng).await;
+                    if ask.named {
+                        self.call(Call::Release(&ask), rng).await;
+                    }
                     return None;
                 }
             }
@@ -254,7 +276,10 @@ impl<'a, S: System> Clients<'a, S> {
             }
         }
         sleep(pace.mul_f64(rng.f64())).await;
-        if tenure.ask.ttl < ms(500) && rng.u8(..16) == 0 {
+        // A lease that is left to run out is there to be lost for the longest time.
+        if rng.u8(..16) == 0 && tenure.ask.ttl < ms(500)
+            || tenure.ask.ttl > USUAL_TERM && rng.bool()
+        {
             return self.history.borrow_mut().tenures.push(tenure);
         }
         self.release(tenure, rng).await;

@@ -1,4 +1,4 @@
-//! A store in virtual time that behaves as Redis does, and can delay, drop, repeat and forget commits.
+//! The store's model in virtual time, behind links that can delay, drop and repeat commits.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard},
@@ -17,25 +17,28 @@ use latchd::{
 };
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 
+use super::exceptions::Exceptions;
+
 const CAPABILITIES: Capabilities = Capabilities { shared: true };
+pub const START: StoreTime = StoreTime::from_micros(1_800_000_000_000_000);
 
 /// The partitions, and the links of all nodes to them.
 pub struct Backend {
     pub rng: Rng,
     pub started: Instant,
-    /// The store's clock at the start.
-    clock_zero: StoreTime,
     pub partitions: Vec<Partition>,
     pub links: Vec<Link>,
     /// Whether commits go astray by themselves.
     pub flaky: bool,
-    /// Whether notices get through.
-    pub mute: bool,
+    pub without_notices: bool,
+    /// It runs no commit until then.
+    pub stalled_until: Instant,
     /// How many commits have changed or compared records.
     pub commits: u64,
+    clock: Clock,
 }
 
 #[derive(Clone)]
@@ -43,22 +46,28 @@ pub struct Partition {
     pub model: Model,
     /// Changes with each restart or failover.
     server: u64,
+    pub exceptions: Exceptions,
 }
 
-#[derive(Default)]
+/// It showed `shown` at `set`, and has since run at `rate`.
+struct Clock {
+    shown: StoreTime,
+    set: Instant,
+    rate: f64,
+}
+
 pub struct Link {
     /// The longest delay in each direction.
     pub delay: Duration,
     pub state: LinkState,
-    /// A node with one mishap after another is cut off, which the promises make an exception of.
-    calm_until: Option<Instant>,
+    /// Until then the node sends nothing and hears nothing, and afterwards it catches up.
+    pub frozen_until: Instant,
     /// For each partition. They keep their order, as on a connection.
     notices: Vec<mpsc::UnboundedSender<(Instant, Notice)>>,
 }
 
-#[derive(Default, Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum LinkState {
-    #[default]
     Up,
     Refusing,
     Hanging,
@@ -67,10 +76,20 @@ pub enum LinkState {
 #[derive(Clone)]
 pub struct Simulated(Arc<Mutex<Backend>>);
 
+#[derive(Clone)]
 struct Connection {
     backend: Simulated,
     link: usize,
     partition: usize,
+}
+
+/// What becomes of one commit.
+struct Route {
+    /// When it reaches the store: never, once or twice.
+    arrivals: Vec<Duration>,
+    /// How long its receipt takes, or how long its sender takes to give up.
+    heard: Duration,
+    error: Option<StoreError>,
 }
 
 impl Simulated {
@@ -78,16 +97,23 @@ impl Simulated {
         let empty = Partition {
             model: Model::new(CAPABILITIES),
             server: 0,
+            exceptions: Exceptions::default(),
         };
+        let now = Instant::now();
         Self(Arc::new(Mutex::new(Backend {
             rng,
-            started: Instant::now(),
-            clock_zero: StoreTime::from_micros(1_800_000_000_000_000),
+            started: now,
             partitions: vec![empty; partitions],
             links: Vec::new(),
             flaky: false,
-            mute: false,
+            without_notices: false,
+            stalled_until: now,
             commits: 0,
+            clock: Clock {
+                shown: START,
+                set: now,
+                rate: 1.0,
+            },
         })))
     }
 
@@ -95,144 +121,217 @@ impl Simulated {
         self.0.lock().unwrap()
     }
 
-    /// A new link, and the partitions as a node sees them through it.
-    pub fn connect(&self, delay: Duration) -> (usize, Vec<store::Backend>) {
+    /// A new link, and the partitions as a node sees them through it. The node may have the
+    /// state folder of the node on an earlier link.
+    pub fn connect(&self, delay: Duration, heir_of: Option<usize>) -> (usize, Vec<store::Backend>) {
         let mut backend = self.lock();
-        let (link, mut notices) = (backend.links.len(), Vec::new());
-        let connect = |partition| {
-            let (sent, mut under_way) = mpsc::unbounded_channel::<(Instant, Notice)>();
+        let link = backend.links.len();
+        let (mut notices, mut backends) = (Vec::new(), Vec::new());
+        for (number, partition) in backend.partitions.iter_mut().enumerate() {
+            partition.exceptions.node_starts(heir_of);
+            let connection = Connection {
+                backend: self.clone(),
+                link,
+                partition: number,
+            };
+            let (sent, under_way) = mpsc::unbounded_channel();
             let (arrived, received) = mpsc::unbounded_channel();
-            tokio::spawn(async move {
-                while let Some((arrival, notice)) = under_way.recv().await {
-                    pause(arrival - Instant::now()).await;
-                    arrived.send(notice).ok();
-                }
-            });
+            tokio::spawn(connection.clone().carry_notices(under_way, arrived));
             notices.push(sent);
-            store::Backend {
+            backends.push(store::Backend {
                 capabilities: CAPABILITIES,
-                store: Arc::new(Connection {
-                    backend: self.clone(),
-                    link,
-                    partition,
-                }),
+                store: Arc::new(connection),
                 notices: received,
-            }
-        };
-        let partitions = (0..backend.partitions.len()).map(connect).collect();
+            });
+        }
         backend.links.push(Link {
             delay,
+            state: LinkState::Up,
+            frozen_until: Instant::now(),
             notices,
-            ..Link::default()
         });
-        (link, partitions)
+        (link, backends)
     }
 }
 
 impl Backend {
+    /// Steps the clock by `micros`, and lets it run at `rate` from now on.
+    pub fn set_clock(&mut self, micros: i64, rate: f64) {
+        self.clock = Clock {
+            shown: self.wall_clock().shifted(micros),
+            set: Instant::now(),
+            rate,
+        };
+    }
+
     pub fn step_clock(&mut self, micros: i64) {
-        self.clock_zero = self.clock_zero.shifted(micros);
+        self.set_clock(micros, self.clock.rate);
     }
 
     /// Puts `model` in a partition's place, as a restart or a failover does.
     pub fn replace(&mut self, partition: usize, model: Model) {
-        self.partitions[partition] = Partition {
-            model,
-            server: self.rng.u64(..),
-        };
+        self.partitions[partition].server = self.rng.u64(..);
+        self.roll_back(partition, model);
+    }
+
+    /// The same on a server that goes on running, and so cannot tell.
+    pub fn roll_back(&mut self, partition: usize, model: Model) {
+        let time = self.started.elapsed();
+        let partition = &mut self.partitions[partition];
+        partition.model = model;
+        partition.exceptions.data_is_lost(time);
     }
 
     pub fn flush(&mut self, partition: usize) {
-        self.partitions[partition].model = Model::new(CAPABILITIES);
+        self.roll_back(partition, Model::new(CAPABILITIES));
     }
 
-    fn execute(&mut self, partition: usize, commit: &Commit) -> Receipt {
-        let time = self.started.elapsed();
-        let Partition { model, server } = &mut self.partitions[partition];
+    fn wall_clock(&self) -> StoreTime {
+        self.clock.shown + self.clock.set.elapsed().mul_f64(self.clock.rate)
+    }
+
+    fn execute(&mut self, link: usize, partition: usize, commit: &Commit) -> Receipt {
+        let (time, now) = (self.started.elapsed(), self.wall_clock());
+        let Partition {
+            model,
+            server,
+            exceptions,
+        } = &mut self.partitions[partition];
         let circumstances = Circumstances {
-            now: self.clock_zero + time,
+            now,
             server: *server,
             random: self.rng.u64(1..1 << 48),
         };
+        let mut wrote_long_lease = false;
         let Applied {
             mut receipt,
             notice,
         } = model.commit(commit, circumstances, |key, stored| {
-            let record = stored.map(|stored| stored.decode());
+            let record = stored.map(|stored| stored.decode().unwrap());
+            wrote_long_lease |= record
+                .as_ref()
+                .is_some_and(|record| record.has_long_lease());
             super::trace(format_args!(
-                "{time:?}: {:?} writes {key}: {record:?}",
-                commit.node
+                "{time:?}: node {} writes {key}: {record:?}",
+                commit.node.0
             ));
         });
-        receipt.without_notices = self.mute;
-        self.commits += u64::from(!commit.changes.is_empty());
-        // Virtual time stands still while a node spins, so no timeout would catch it.
-        assert!(self.commits < 200_000, "a node is spinning: {commit:?}");
-        if let Some(notice) = notice.filter(|_| !self.mute) {
+        if commit.roll.is_some() || receipt.stamp.is_none() {
+            let (node, members) = (
+                commit.node.0,
+                commit.roll.as_ref().map(|roll| &roll.members),
+            );
+            let (stamp, now, header) = (receipt.stamp, receipt.now, receipt.header);
+            super::trace(format_args!(
+                "{time:?}: node {node} on {partition}: roll {members:?}, {stamp:?} at {now:?}, {header:?}"
+            ));
+        }
+        exceptions.commit_runs(link, commit, &receipt, wrote_long_lease, time);
+        receipt.without_notices = self.without_notices;
+        self.commits += u64::from(!commit.is_probe());
+        if let Some(notice) = notice.filter(|_| !self.without_notices) {
             for link in self.links.iter().filter(|link| link.state == LinkState::Up) {
-                link.notices[partition]
-                    .send((
-                        Instant::now() + link.delay.mul_f64(self.rng.f64()),
-                        notice.clone(),
-                    ))
-                    .ok();
+                let arrival = Instant::now() + link.delay.mul_f64(self.rng.f64());
+                link.notices[partition].send((arrival, notice.clone())).ok();
             }
         }
         receipt
     }
 
-    /// When a commit runs (never, once or twice), and when and how its sender hears of it.
-    fn route(&mut self, link: usize) -> (Vec<Duration>, Duration, Option<StoreError>) {
+    fn route(&mut self, link: usize) -> Route {
         let Self {
             rng, links, flaky, ..
         } = self;
-        let link = &mut links[link];
+        let link = &links[link];
         let (out, back) = (link.delay.mul_f64(rng.f64()), link.delay.mul_f64(rng.f64()));
-        let unknown = Some(StoreError::Unknown("no answer".into()));
-        match link.state {
-            LinkState::Refusing => {
-                return (vec![], out, Some(StoreError::Unreached("refused".into())));
+        let unknown = || Some(StoreError::Unknown("no answer".into()));
+        let (arrivals, heard, error) = match link.state {
+            LinkState::Refusing => (vec![], out, Some(StoreError::Unreached("refused".into()))),
+            LinkState::Hanging => (vec![], REPLY_TIMEOUT, unknown()),
+            LinkState::Up if *flaky && rng.u8(..) == 0 => {
+                let late = Duration::from_millis(rng.u64(..3000));
+                match rng.u8(..6) {
+                    0 => (vec![], REPLY_TIMEOUT, unknown()),
+                    1 => (vec![out], REPLY_TIMEOUT, unknown()),
+                    2 => (vec![out], out + back, unknown()),
+                    3 => (vec![late], out + back, unknown()),
+                    4 => (vec![out, out + late / 3], out + back, unknown()),
+                    _ => (vec![late / 8], late / 8, None),
+                }
             }
-            LinkState::Hanging => return (vec![], REPLY_TIMEOUT, unknown),
-            LinkState::Up
-                if *flaky && link.calm_until < Some(Instant::now()) && rng.u8(..30) == 0 => {}
-            LinkState::Up => return (vec![out], back, None),
-        }
-        let late = Duration::from_millis(rng.u64(..3000));
-        let (runs, heard, error) = match rng.u8(..6) {
-            0 => (vec![], REPLY_TIMEOUT, unknown),
-            1 => (vec![out], REPLY_TIMEOUT, unknown),
-            2 => (vec![out], out + back, unknown),
-            3 => (vec![late], out + back, unknown),
-            4 => (vec![out, out + late / 3], out + back, unknown),
-            _ => (vec![late / 8], late / 8, None),
+            LinkState::Up => (vec![out], back, None),
         };
-        link.calm_until =
-            Some(Instant::now() + Duration::from_secs(if heard > back + out { 4 } else { 1 }));
-        (runs, heard, error)
+        Route {
+            arrivals,
+            heard,
+            error,
+        }
+    }
+}
+
+impl Connection {
+    /// Runs a commit that arrives after `delay`, once the store gets to it.
+    async fn deliver(self, commit: Commit, delay: Duration) -> Receipt {
+        pause(delay).await;
+        self.wait_out(|backend| backend.stalled_until).await;
+        self.backend
+            .lock()
+            .execute(self.link, self.partition, &commit)
+    }
+
+    async fn carry_notices(
+        self,
+        mut under_way: mpsc::UnboundedReceiver<(Instant, Notice)>,
+        arrived: mpsc::UnboundedSender<Notice>,
+    ) {
+        while let Some((arrival, notice)) = under_way.recv().await {
+            pause(arrival - Instant::now()).await;
+            self.thaw().await;
+            arrived.send(notice).ok();
+        }
+    }
+
+    async fn thaw(&self) {
+        self.wait_out(|backend| backend.links[self.link].frozen_until)
+            .await;
+    }
+
+    async fn wait_out(&self, end: impl Fn(&Backend) -> Instant) {
+        loop {
+            let end = end(&self.backend.lock());
+            if end <= Instant::now() {
+                return;
+            }
+            sleep_until(end).await;
+        }
     }
 }
 
 impl Store for Connection {
     fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>> {
-        let (runs, heard, error) = self.backend.lock().route(self.link);
         Box::pin(async move {
-            let Some(error) = error else {
-                pause(runs[0]).await;
-                let receipt = self.backend.lock().execute(self.partition, &commit);
-                pause(heard).await;
-                return Ok(receipt);
+            self.thaw().await;
+            let Route {
+                arrivals,
+                heard,
+                error,
+            } = self.backend.lock().route(self.link);
+            let result = match error {
+                None => {
+                    let receipt = self.clone().deliver(commit, arrivals[0]).await;
+                    pause(heard).await;
+                    Ok(receipt)
+                }
+                Some(error) => {
+                    for delay in arrivals {
+                        tokio::spawn(self.clone().deliver(commit.clone(), delay));
+                    }
+                    sleep(heard).await;
+                    Err(error)
+                }
             };
-            for delay in runs {
-                let (backend, partition, commit) =
-                    (self.backend.clone(), self.partition, commit.clone());
-                tokio::spawn(async move {
-                    pause(delay).await;
-                    backend.lock().execute(partition, &commit);
-                });
-            }
-            sleep(heard).await;
-            Err(error)
+            self.thaw().await;
+            result
         })
     }
 
@@ -243,10 +342,16 @@ impl Store for Connection {
         limit: usize,
     ) -> BoxFuture<'_, Result<Page, StoreError>> {
         Box::pin(async move {
-            Ok(self.backend.lock().partitions[self.partition]
+            let delay = self.backend.lock().links[self.link].delay;
+            let page = self.backend.lock().partitions[self.partition]
                 .model
                 .table()
-                .scan(&prefix, &cursor, limit))
+                .scan(&prefix, &cursor, limit.min(3));
+            pause(delay).await;
+            let is_up = self.backend.lock().links[self.link].state == LinkState::Up;
+            is_up
+                .then_some(page)
+                .ok_or_else(|| StoreError::Unreached("refused".into()))
         })
     }
 }

@@ -1,79 +1,173 @@
 //! Real services on a simulated store.
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell,
+    rc::Rc,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use latchd::{
     lock::{Claim, Keys, Mode, NodeId, Ticket},
-    service::{Acquire, Grant, Limits, Refusal, Service},
+    service::{Acquire, Grant, Identity, Limits, Refusal, Service, Setup},
+    store::{Entry, Journal, Origin, Saved, Uptime},
 };
-use tokio::sync::Notify;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
-use super::store::{LinkState, Simulated};
+use super::store::{Link, LinkState, START, Simulated};
 use crate::history::{Answer, Ask, Call, System};
 
 pub struct World {
     pub store: Simulated,
-    nodes: RefCell<Vec<Node>>,
+    hosts: RefCell<Vec<Host>>,
 }
 
-struct Node {
-    service: Service,
+/// A machine, and the node that runs or last ran on it.
+struct Host {
+    service: Option<Service>,
     link: usize,
+    folder: Arc<Folder>,
     death: Rc<Notify>,
+}
+
+/// A state folder, by partition.
+struct Folder(Mutex<Vec<Saved>>);
+
+impl Journal for Folder {
+    fn append(&self, partition: usize, entries: &[Entry]) {
+        for entry in entries {
+            self.0.lock().unwrap()[partition].apply(entry.clone());
+        }
+    }
 }
 
 impl World {
     /// One node for each of `delays`, which bound its distance from the store.
     pub fn new(store: Simulated, delays: &[Duration]) -> Self {
+        let hosts = delays
+            .iter()
+            .enumerate()
+            .map(|(number, delay)| boot(&store, number, *delay, None));
         Self {
-            nodes: RefCell::new(delays.iter().map(|delay| start(&store, *delay)).collect()),
+            hosts: RefCell::new(hosts.collect()),
             store,
         }
     }
 
-    pub fn service(&self, node: usize) -> Service {
-        self.nodes.borrow()[node].service.clone()
+    pub fn change_link(&self, node: usize, change: impl FnOnce(&mut Link)) {
+        let host = &self.hosts.borrow()[node];
+        if host.service.is_some() {
+            change(&mut self.store.lock().links[host.link]);
+        }
     }
 
     pub fn set_link(&self, node: usize, state: LinkState) {
-        self.store.lock().links[self.nodes.borrow()[node].link].state = state;
+        self.change_link(node, |link| link.state = state);
     }
 
-    /// Kills a node, and starts one with no memory in its place.
-    pub fn crash(&self, node: usize) {
+    /// What a node does on SIGTERM, up to its exit.
+    pub async fn stop(&self, node: usize) {
+        self.on(node, async |service| {
+            timeout(Duration::from_secs(3), service.shut_down())
+                .await
+                .ok();
+            service.leave().await;
+        })
+        .await;
+    }
+
+    pub fn kill(&self, node: usize) {
         self.set_link(node, LinkState::Refusing);
-        let delay = self.store.lock().links[self.nodes.borrow()[node].link].delay;
-        std::mem::replace(
-            &mut self.nodes.borrow_mut()[node],
-            start(&self.store, delay),
-        )
-        .death
-        .notify_waiters();
+        let host = &mut self.hosts.borrow_mut()[node];
+        host.service = None;
+        host.death.notify_waiters();
+        // Its tasks take a moment to end, and must save nothing more.
+        let saved = host.folder.0.lock().unwrap().clone();
+        host.folder = Arc::new(Folder(Mutex::new(saved)));
     }
 
-    /// Runs a request on a node. Returns `None` if the node dies first.
+    /// Starts a node in the place of a dead one, on that one's state folder or on an empty one.
+    pub fn start(&self, node: usize, has_folder: bool) {
+        let host = &mut self.hosts.borrow_mut()[node];
+        if host.service.is_none() {
+            let delay = self.store.lock().links[host.link].delay;
+            *host = boot(&self.store, node, delay, has_folder.then_some(host));
+        }
+    }
+
+    /// Waits until some node can grant.
+    pub async fn is_ready(&self) {
+        let is_ready = |host: &Host| {
+            host.service
+                .as_ref()
+                .is_some_and(|service| service.readiness().obstacle.is_none())
+        };
+        while !self.hosts.borrow().iter().any(is_ready) {
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Runs a request on a node. Returns `None` if the node is dead, or dies first.
     pub async fn on<T>(&self, node: usize, request: impl AsyncFnOnce(Service) -> T) -> Option<T> {
-        let death = self.nodes.borrow()[node].death.clone();
+        let service = self.hosts.borrow()[node].service.clone()?;
+        let death = self.hosts.borrow()[node].death.clone();
         tokio::select! {
             biased;
             () = death.notified() => None,
-            outcome = request(self.service(node)) => Some(outcome),
+            outcome = request(service) => Some(outcome),
         }
     }
 }
 
-fn start(store: &Simulated, delay: Duration) -> Node {
-    let (link, partitions) = store.connect(delay);
-    Node {
-        service: Service::start(partitions, NodeId(link as u64 + 1), Limits::default()),
+fn boot(store: &Simulated, number: usize, delay: Duration, dead: Option<&Host>) -> Host {
+    let (link, backends) = store.connect(delay, dead.map(|dead| dead.link));
+    let inherited = dead.map_or(vec![Saved::default(); backends.len()], |dead| {
+        dead.folder.0.lock().unwrap().clone()
+    });
+    let folder = Arc::new(Folder(Mutex::new(inherited.clone())));
+    let time = store.lock().started.elapsed();
+    let uptime = Uptime {
+        boot_id: [number as u8; 16],
+        micros: time.as_micros() as u64,
+    };
+    let identity = Identity {
+        id: NodeId(link as u64 + 1),
+        name: format!("{}", number + 1),
+        origin: Origin {
+            wall: START + time,
+            uptime: Some(uptime),
+        },
+    };
+    super::trace(format_args!(
+        "{time:?}: node {} starts on host {number}, with a folder: {}",
+        link + 1,
+        dead.is_some()
+    ));
+    let setup = Setup {
+        backends,
+        identity,
+        limits: Limits::default(),
+        journal: Some(folder.clone()),
+        inherited,
+    };
+    Host {
+        service: Some(Service::start(setup)),
         link,
+        folder,
         death: Rc::default(),
     }
 }
 
 impl System for World {
     fn nodes(&self) -> usize {
-        self.nodes.borrow().len()
+        self.hosts.borrow().len()
+    }
+
+    fn run_of(&self, node: usize) -> u64 {
+        self.hosts.borrow()[node].link as u64
     }
 
     fn is_partitioned(&self) -> bool {
@@ -108,7 +202,7 @@ impl System for World {
         });
         match outcome.await {
             Some(Ok(answer)) => answer,
-            Some(Err(Refusal::Unavailable(_, ticket))) => {
+            Some(Err(Refusal::Unavailable(_, ticket) | Refusal::ShuttingDown(ticket))) => {
                 Answer::Unknown(ticket.map(|ticket| ticket.0))
             }
             Some(Err(_)) => Answer::Refused,
@@ -136,7 +230,7 @@ fn acquire(ask: &Ask, ticket: Option<u64>) -> Acquire {
     };
     Acquire {
         claim,
-        named: true,
+        named: ask.named,
         wait: ask.wait,
         ticket: ticket.map(Ticket),
     }

@@ -1,6 +1,11 @@
 //! The real binary, and plain HTTP to it.
 
-use std::{ffi::OsString, process::Command};
+use std::{
+    ffi::OsString,
+    path::Path,
+    process::Command,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
 
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use serde_json::Value;
@@ -21,6 +26,17 @@ pub fn latchd(arguments: &[&str]) -> Command {
     {
         command.env_remove(name);
     }
+    // No node may take over what another test, or a real node, has left.
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let folder = format!(
+        "state/{}-{}",
+        std::process::id(),
+        NEXT.fetch_add(1, Relaxed)
+    );
+    command.env(
+        "LATCHD_STATE",
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(folder),
+    );
     command.args(arguments);
     command
 }
