@@ -5,20 +5,27 @@ use std::sync::{Mutex, MutexGuard};
 use futures_util::future::{BoxFuture, ready};
 
 use super::{
+    clock::SteadyClock,
     contract::{Capabilities, Commit, Page, Receipt, Store, StoreError},
     host,
     model::Model,
 };
 
-pub struct MemoryStore(Mutex<Model>);
+pub struct MemoryStore {
+    model: Mutex<Model>,
+    clock: SteadyClock,
+}
 
 impl MemoryStore {
     pub fn new() -> Self {
-        Self(Mutex::new(Model::new(Capabilities { shared: false })))
+        Self {
+            model: Mutex::new(Model::new(Capabilities { shared: false })),
+            clock: SteadyClock::new(),
+        }
     }
 
     fn model(&self) -> MutexGuard<'_, Model> {
-        self.0
+        self.model
             .lock()
             .expect("nothing panics while it holds the model")
     }
@@ -28,7 +35,7 @@ impl Store for MemoryStore {
     fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>> {
         let applied = self
             .model()
-            .commit(&commit, host::circumstances(), |_, _| {});
+            .commit(&commit, host::circumstances(&self.clock), |_, _| {});
         Box::pin(ready(Ok(applied.receipt)))
     }
 

@@ -3,6 +3,7 @@
 //! [`Store`] is the contract, and [`Model`] is the same contract as code.
 
 mod awake;
+mod clock;
 mod contract;
 mod file;
 mod host;

@@ -5,13 +5,13 @@ use tempfile::TempDir;
 use crate::support::{FakeClock, LEASE, Node, Redis, latchd, nodes, project};
 
 /// Soon after the samples were written, so that their leases are live.
-fn clock_of_the_samples() -> FakeClock {
+pub fn clock_of_the_samples() -> FakeClock {
     let clock = FakeClock::new();
     clock.step_to("@2027-01-04 00:00:00");
     clock
 }
 
-async fn assert_whole(node: &Node) {
+pub async fn assert_whole(node: &Node) {
     let mut keys = node.list("").await.concat();
     keys.sort();
     assert_eq!(keys, ["cron", "orders/42", "pool"]);

@@ -1,32 +1,36 @@
 //! The log on disk: one SQLite row for each sync.
 //!
 //! SQLite reuses its write-ahead file, so a sync changes no file metadata and costs about as
-//! much as on a preallocated log. But it takes a damaged or missing write-ahead file for a crash,
-//! and silently opens an older state. The *marker* file catches that: it holds the number of the
-//! last row synced, beside the format version. It is also what locks the folder.
+//! much as on a preallocated log.
 
 use std::{
-    fs::{self, File, TryLockError},
-    io,
-    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
-    path::{Path, PathBuf},
+    path::Path,
+    time::{Duration, Instant},
 };
 
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, config::DbConfig};
 
-use super::row::{self, Head};
+use super::{
+    claim::Claim,
+    fault::Fault,
+    folder::Folder,
+    marker::Marker,
+    row::{self, Head, LOG_VERSION},
+};
 use crate::{
     lock::Stamp,
-    store::{
-        contract::{FORMAT_VERSION, StoreId},
-        host::random_id,
-        model::Model,
-        table::Table,
-    },
+    store::{clock::SteadyClock, contract::StoreId, host::random_id, model::Model, table::Table},
 };
 
-const MARKER: &str = "marker";
-const DATABASE: &str = "locks.db";
+/// A write that comes sooner than this after the last does not look for changed files first.
+const BUSY: Duration = Duration::from_millis(2);
+/// A move of the wall clock by more microseconds than this is saved even with nothing to write.
+const WALL_TOLERANCE: u64 = 50_000;
+/// How many records go into one row when the whole table is written.
+const RECORDS_PER_ROW: usize = 100;
+/// An `rm -r` that is still at work can spoil a rebuild, so it gets several tries.
+const REBUILD_TRIES: u32 = 5;
+const REBUILD_PAUSE: Duration = Duration::from_millis(50);
 
 /// What to add to the log.
 #[derive(Default)]
@@ -40,50 +44,29 @@ pub struct Append {
 impl Append {
     pub fn extend(&mut self, later: Self) {
         self.entries.extend(later.entries);
-        self.last_stamp = later.last_stamp;
+        self.last_stamp = self.last_stamp.max(later.last_stamp);
         self.starts_rewrite |= later.starts_rewrite;
         self.ends_rewrite = later.ends_rewrite;
     }
 }
 
+/// How an append went.
+#[derive(PartialEq)]
+pub enum Appended {
+    Synced,
+    /// The files were deleted or replaced. Nothing is safe until [`Log::rebuild`].
+    FilesGone,
+}
+
 pub struct Log {
     database: Connection,
-    marker: File,
-    folder: PathBuf,
+    folder: Folder,
+    claim: Claim,
+    clock: SteadyClock,
     head: Head,
     last_row: i64,
     rewrite_row: i64,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Fault {
-    #[error(
-        "is in use by another latchd; stop it, or choose another folder with `--store file:DIR`"
-    )]
-    InUse,
-    #[error(
-        "has format version {0}, and this latchd reads only {FORMAT_VERSION}; run a newer latchd"
-    )]
-    Version(u32),
-    #[error(
-        "is damaged ({0}); restore it from a copy, or wait until its leases have ended and move the folder away"
-    )]
-    Damaged(String),
-    #[error("cannot be used: {0}")]
-    Io(#[from] io::Error),
-    #[error("cannot be used: {0}")]
-    Database(rusqlite::Error),
-}
-
-impl From<rusqlite::Error> for Fault {
-    fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) | None => {
-                Self::Damaged(error.to_string())
-            }
-            Some(_) => Self::Database(error),
-        }
-    }
+    last_write: Instant,
 }
 
 impl Log {
@@ -92,103 +75,94 @@ impl Log {
         Self::load(folder).map_err(|fault| format!("the store in {} {fault}", folder.display()))
     }
 
-    /// Adds a row, and returns once it is on disk.
-    pub fn append(&mut self, append: &Append) -> Result<(), String> {
-        if append.entries.is_empty() && !append.starts_rewrite && !append.ends_rewrite {
-            return Ok(());
-        }
-        self.write(append).map_err(|fault| self.explain(&fault))
+    /// The store's clock, which goes on from the last run.
+    pub fn clock(&self) -> SteadyClock {
+        self.clock
     }
 
-    /// Notes how far the log reaches. Replies need not wait for this.
-    pub fn mark(&self) -> Result<(), String> {
-        self.write_marker().map_err(|fault| self.explain(&fault))
+    /// Adds a row if there is anything to save, and returns once it is on disk.
+    pub fn append(&mut self, append: &Append) -> Result<Appended, String> {
+        self.head.last_stamp = self.head.last_stamp.max(append.last_stamp);
+        if self.last_write.elapsed() > BUSY && !self.folder.is_as_left() {
+            return Ok(Appended::FilesGone);
+        }
+        let has_news = !append.entries.is_empty() || append.starts_rewrite || append.ends_rewrite;
+        if !has_news && !self.wall_clock_has_moved() {
+            return Ok(Appended::Synced);
+        }
+        let written = self.write(append);
+        if !self.folder.took_the_write() {
+            return Ok(Appended::FilesGone);
+        }
+        self.last_write = Instant::now();
+        written.map_err(|fault| self.explain(&fault))?;
+        Ok(Appended::Synced)
+    }
+
+    /// Writes a new log with `table` in it, in place of whatever the folder has now.
+    pub fn rebuild(&mut self, table: &Table, last_stamp: Stamp) -> Result<(), String> {
+        self.head.last_stamp = self.head.last_stamp.max(last_stamp);
+        let mut outcome = self.start_over(table);
+        for _ in 1..REBUILD_TRIES {
+            if matches!(outcome, Ok(()) | Err(Fault::TakenOver)) {
+                break;
+            }
+            std::thread::sleep(REBUILD_PAUSE);
+            outcome = self.start_over(table);
+        }
+        outcome.map_err(|fault| self.explain(&fault))?;
+        tracing::warn!(
+            folder = %self.claim.path().display(),
+            "the store's files were deleted or replaced; rebuilt them from memory"
+        );
+        Ok(())
     }
 
     fn explain(&self, fault: &Fault) -> String {
-        format!(
-            "the store in {} {fault}; see that the disk has room and works, then restart latchd",
-            self.folder.display()
-        )
+        let advice = match fault {
+            Fault::TakenOver => "",
+            _ => "; see that the disk has room and works, then restart latchd",
+        };
+        let folder = self.claim.path().display();
+        format!("the store in {folder} {fault}{advice}")
     }
 
-    fn load(folder: &Path) -> Result<(Self, Model, usize), Fault> {
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)?;
-        let marker = open_private(&folder.join(MARKER))?;
-        marker.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Fault::InUse,
-            TryLockError::Error(error) => error.into(),
-        })?;
-        let synced_row = read_marker(&marker)?;
-
-        let path = folder.join(DATABASE);
-        // SQLite would make a new database, and delete the write-ahead file of the old one.
-        if synced_row > 0 && !path.metadata().is_ok_and(|file| file.len() > 0) {
-            return Err(Fault::Damaged(format!("{DATABASE} is missing or empty")));
-        }
-        // SQLite gives its other files the permissions of this one.
-        open_private(&path)?;
-        let database = Connection::open(&path)?;
-        // Closing must not fold a damaged write-ahead file into the database.
-        database.set_db_config(
-            rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
-            true,
-        )?;
-        database.pragma_update(None, "locking_mode", "exclusive")?;
-        let version = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        if ![0, FORMAT_VERSION].contains(&version) {
-            return Err(Fault::Version(version));
-        }
-        database.execute_batch(
-            "PRAGMA journal_mode = wal; PRAGMA synchronous = full; PRAGMA fullfsync = on;
-             PRAGMA journal_size_limit = 8000000; PRAGMA temp_store = memory;",
-        )?;
-        if version == 0 && synced_row == 0 {
-            database.execute_batch(&format!(
-                "BEGIN; CREATE TABLE log (number INTEGER PRIMARY KEY, bytes BLOB NOT NULL);
-                 PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-            ))?;
-        } else if version == 0 {
-            return Err(Fault::Damaged("its log is gone".into()));
-        }
-
-        let head = Head {
-            store_id: random_id(),
-            last_stamp: Stamp::ZERO,
-            first_row: 1,
-        };
-        let mut table = Table::default();
+    fn load(path: &Path) -> Result<(Self, Model, usize), Fault> {
+        let claim = Claim::stake(path)?;
+        let (folder, marker) = Folder::open(claim.path())?;
+        let (database, version) = connect(&folder, marker.synced_row == 0)?;
         let mut log = Self {
             database,
-            marker,
-            folder: folder.into(),
-            head,
+            folder,
+            claim,
+            clock: SteadyClock::new(),
+            head: Head::first(random_id()),
             last_row: 0,
             rewrite_row: 1,
+            last_write: Instant::now(),
         };
-        let bytes = log.replay(&mut table)?;
-        if log.last_row < synced_row {
-            return Err(Fault::Damaged(format!(
-                "it ends at write {} of {synced_row}",
-                log.last_row
-            )));
+        let mut table = Table::default();
+        let mut bytes = log.replay(version, &mut table)?;
+        log.check_against(&marker)?;
+        if let Some(last) = &log.head.clocks {
+            log.clock = SteadyClock::resume(last);
         }
-        // Saves a new store's id, and shows now rather than later whether the disk takes writes.
-        log.write(&Append {
-            last_stamp: log.head.last_stamp,
-            ..Append::default()
-        })?;
-        log.write_marker()?;
-        log.marker.sync_all()?;
-        File::open(folder)?.sync_all()?;
+
+        log.head.marked_row = marker.synced_row;
+        if version == LOG_VERSION {
+            // Saves a new store's id, and shows now rather than later whether the disk takes writes.
+            log.write(&Append::default())?;
+        } else {
+            log.write_whole(&table)?;
+            bytes = table.bytes();
+        }
+        log.folder.sync()?;
+        log.folder.watch()?;
         let model = Model::restored(StoreId(log.head.store_id), log.head.last_stamp, table);
         Ok((log, model, bytes))
     }
 
-    fn replay(&mut self, table: &mut Table) -> Result<usize, Fault> {
+    fn replay(&mut self, version: u32, table: &mut Table) -> Result<usize, Fault> {
         let mut statement = self
             .database
             .prepare("SELECT number, bytes FROM log ORDER BY number")?;
@@ -200,7 +174,7 @@ impl Log {
                 found.get_ref(1)?.as_blob().unwrap_or_default(),
             );
             let damaged = || Fault::Damaged(format!("write {number} fails its checksum"));
-            self.head = row::replay(row, table).ok_or_else(damaged)?;
+            self.head = row::replay(version, row, table).ok_or_else(damaged)?;
             if number != self.last_row + 1 {
                 unbroken_from = number;
             }
@@ -215,33 +189,104 @@ impl Log {
         Ok(bytes)
     }
 
+    fn check_against(&self, marker: &Marker) -> Result<(), Fault> {
+        let (last_row, synced_row) = (self.last_row, marker.synced_row);
+        // The marker is not synced with each write, so a power cut can set it back. Nothing else can.
+        let clocks = self.head.clocks;
+        let is_same_boot = clocks.is_some_and(|then| then.age_in_this_boot().is_some());
+        let damage = if last_row < synced_row {
+            format!("it ends at write {last_row} of {synced_row}")
+        } else if marker.contradicts(self.head.store_id) {
+            "its marker is that of another store".into()
+        } else if is_same_boot && synced_row < self.head.marked_row {
+            "its marker is older than its log".into()
+        } else {
+            return Ok(());
+        };
+        Err(Fault::Damaged(damage))
+    }
+
+    /// After a reboot, a move that no row has seen would count as time that the store was down.
+    fn wall_clock_has_moved(&self) -> bool {
+        let saved = self.head.clocks.map_or(0, |then| then.ahead_of_wall());
+        saved.abs_diff(self.clock.ahead_of_wall()) > WALL_TOLERANCE
+    }
+
+    fn start_over(&mut self, table: &Table) -> Result<(), Fault> {
+        self.claim.remake_folder()?;
+        let ahead = self.marker_at(self.last_row + 1);
+        self.folder.start_over(self.head.store_id, &ahead)?;
+        self.database = connect(&self.folder, true)?.0;
+        self.folder.watch()?;
+        self.write_whole(table)?;
+        self.folder.sync()?;
+        match self.folder.took_the_write() {
+            true => Ok(()),
+            false => Err(Fault::Damaged("its files keep being deleted".into())),
+        }
+    }
+
     fn write(&mut self, append: &Append) -> Result<(), Fault> {
-        self.last_row += 1;
-        self.head.last_stamp = append.last_stamp;
         if append.starts_rewrite {
-            self.rewrite_row = self.last_row;
+            self.rewrite_row = self.last_row + 1;
         }
         if append.ends_rewrite {
-            self.head.first_row = self.rewrite_row;
-            self.database.execute_batch("BEGIN")?;
-            self.database
-                .execute("DELETE FROM log WHERE number < ?", [self.head.first_row])?;
+            self.begin_without_rows_before(self.rewrite_row)?;
         }
-        let row = row::encode(&self.head, &append.entries);
-        self.database
-            .prepare_cached("INSERT INTO log VALUES (?, ?)")?
-            .execute((self.last_row, row))?;
+        self.insert(&append.entries)?;
         if append.ends_rewrite {
             self.database.execute_batch("COMMIT")?;
             self.shrink()?;
         }
+        self.mark()
+    }
+
+    /// Replaces every row by `table`, in today's format. A crash leaves the old log or the new.
+    fn write_whole(&mut self, table: &Table) -> Result<(), Fault> {
+        self.begin_without_rows_before(self.last_row + 1)?;
+        let mut cursor = Some(String::new());
+        while let Some(from) = cursor {
+            let (page, mut entries) = (table.scan("", &from, RECORDS_PER_ROW), Vec::new());
+            for (key, stored) in &page.records {
+                row::put(&mut entries, key, Some(stored));
+            }
+            self.insert(&entries)?;
+            cursor = page.cursor;
+        }
+        self.database
+            .execute_batch(&format!("PRAGMA user_version = {LOG_VERSION}; COMMIT"))?;
+        self.mark()
+    }
+
+    fn begin_without_rows_before(&mut self, first_row: i64) -> rusqlite::Result<()> {
+        self.head.first_row = first_row;
+        self.database.execute_batch("BEGIN")?;
+        self.database
+            .execute("DELETE FROM log WHERE number < ?", [first_row])?;
+        Ok(())
+    }
+
+    fn insert(&mut self, entries: &[u8]) -> rusqlite::Result<()> {
+        self.last_row += 1;
+        self.head.clocks = Some(self.clock.reading());
+        self.database
+            .prepare_cached("INSERT INTO log VALUES (?, ?)")?
+            .execute((self.last_row, row::encode(&self.head, entries)))?;
         Ok(())
     }
 
     /// Written after the sync, so it is never ahead of the log, and needs no sync of its own.
-    fn write_marker(&self) -> Result<(), Fault> {
-        let marker = format!("latchd {FORMAT_VERSION} {:020}\n", self.last_row);
-        Ok(self.marker.write_all_at(marker.as_bytes(), 0)?)
+    fn mark(&mut self) -> Result<(), Fault> {
+        self.folder.mark(&self.marker_at(self.last_row))?;
+        self.head.marked_row = self.last_row;
+        Ok(())
+    }
+
+    fn marker_at(&self, synced_row: i64) -> Marker {
+        Marker {
+            synced_row,
+            store_id: Some(self.head.store_id),
+        }
     }
 
     /// Gives space back once the log needs far less than it did.
@@ -259,28 +304,29 @@ impl Log {
     }
 }
 
-fn open_private(path: &Path) -> io::Result<File> {
-    File::options()
-        .read(true)
-        .write(true)
-        .create(true)
-        .truncate(false)
-        .mode(0o600)
-        .open(path)
-}
-
-/// The number of the last row that is known to have been synced.
-fn read_marker(marker: &File) -> Result<i64, Fault> {
-    let damaged = || Fault::Damaged(format!("the file `{MARKER}` is unreadable"));
-    let text = io::read_to_string(marker).map_err(|_| damaged())?;
-    match text.split_whitespace().collect::<Vec<_>>()[..] {
-        [] => Ok(0),
-        ["latchd", version, ref rest @ ..] => match (version.parse().map_err(|_| damaged())?, rest)
-        {
-            (FORMAT_VERSION, [row]) => row.parse().map_err(|_| damaged()),
-            (FORMAT_VERSION, _) => Err(damaged()),
-            (other, _) => Err(Fault::Version(other)),
-        },
-        _ => Err(damaged()),
+/// Opens the database, and says which format its rows have.
+fn connect(folder: &Folder, may_be_new: bool) -> Result<(Connection, u32), Fault> {
+    let database = Connection::open(folder.database()?)?;
+    // Closing must not fold a damaged write-ahead file into the database, nor delete a newer one.
+    database.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    database.pragma_update(None, "locking_mode", "exclusive")?;
+    let version = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if version > LOG_VERSION {
+        return Err(Fault::Version(version));
     }
+    if version == 0 && !may_be_new {
+        return Err(Fault::Damaged("its log is gone".into()));
+    }
+    database.execute_batch(
+        "PRAGMA journal_mode = wal; PRAGMA synchronous = full; PRAGMA fullfsync = on;
+         PRAGMA journal_size_limit = 8000000; PRAGMA temp_store = memory;",
+    )?;
+    if version > 0 {
+        return Ok((database, version));
+    }
+    database.execute_batch(&format!(
+        "BEGIN; CREATE TABLE log (number INTEGER PRIMARY KEY, bytes BLOB NOT NULL);
+         PRAGMA user_version = {LOG_VERSION}; COMMIT;"
+    ))?;
+    Ok((database, LOG_VERSION))
 }

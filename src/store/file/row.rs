@@ -4,19 +4,56 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     lock::{Key, Stamp, StoreTime},
-    store::{contract::Stored, table::Table},
+    store::{clock::Reading, contract::Stored, table::Table},
 };
 
+/// The format of the rows and of the marker. The records within have a version of their own.
+pub const LOG_VERSION: u32 = 2;
+
 /// About what a row takes on disk beside its entries.
-pub const OVERHEAD_BYTES: usize = 40;
+pub const OVERHEAD_BYTES: usize = 90;
 
 /// What a row says of the log as a whole.
+///
+/// It is stored with its length, and a reader skips what it does not know. So it can grow at its end.
 #[derive(Serialize, Deserialize)]
 pub struct Head {
     pub store_id: u64,
     pub last_stamp: Stamp,
     /// The oldest row that the log must still have.
     pub first_row: i64,
+    /// The row that the marker named when this one was written.
+    pub marked_row: i64,
+    /// When it was written. Version 1 went by the wall clock, and saved none.
+    pub clocks: Option<Reading>,
+}
+
+impl Head {
+    /// That of a log with no rows yet.
+    pub fn first(store_id: u64) -> Self {
+        Self {
+            store_id,
+            last_stamp: Stamp::ZERO,
+            first_row: 1,
+            marked_row: 0,
+            clocks: None,
+        }
+    }
+
+    /// Splits a row's head from its entries.
+    fn take(version: u32, bytes: &[u8]) -> postcard::Result<(Self, &[u8])> {
+        if version == 1 {
+            let ((store_id, last_stamp, first_row), entries) = postcard::take_from_bytes(bytes)?;
+            let head = Self {
+                last_stamp,
+                first_row,
+                ..Self::first(store_id)
+            };
+            return Ok((head, entries));
+        }
+        let (head, entries) = postcard::take_from_bytes::<&[u8]>(bytes)?;
+        Ok((postcard::from_bytes(head)?, entries))
+    }
 }
 
 /// A key, and its new record or none.
@@ -32,7 +69,9 @@ pub fn put(entries: &mut Vec<u8>, key: &Key, stored: Option<&Stored>) {
 }
 
 pub fn encode(head: &Head, entries: &[u8]) -> Vec<u8> {
-    let mut row = postcard::to_extend(head, vec![0; 4]).expect("a head always encodes");
+    let mut row = postcard::to_stdvec(head)
+        .and_then(|head| postcard::to_extend(&head, vec![0; 4]))
+        .expect("a head always encodes");
     row.extend_from_slice(entries);
     let checksum = crc32fast::hash(&row[4..]);
     row[..4].copy_from_slice(&checksum.to_le_bytes());
@@ -40,12 +79,12 @@ pub fn encode(head: &Head, entries: &[u8]) -> Vec<u8> {
 }
 
 /// Applies a row to `table`. Returns `None` if it is damaged.
-pub fn replay(row: &[u8], table: &mut Table) -> Option<Head> {
+pub fn replay(version: u32, row: &[u8], table: &mut Table) -> Option<Head> {
     let (checksum, rest) = row.split_first_chunk()?;
     if crc32fast::hash(rest) != u32::from_le_bytes(*checksum) {
         return None;
     }
-    let (head, mut rest) = postcard::take_from_bytes::<Head>(rest).ok()?;
+    let (head, mut rest) = Head::take(version, rest).ok()?;
     while !rest.is_empty() {
         let ((key, record), tail) = postcard::take_from_bytes::<Entry<Key>>(rest).ok()?;
         table.set(

@@ -2,7 +2,10 @@
 
 use std::{
     path::Path,
-    sync::{Mutex, MutexGuard, mpsc},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread::JoinHandle,
     time::{Duration, Instant},
 };
@@ -11,14 +14,18 @@ use futures_util::future::{BoxFuture, ready};
 use tokio::sync::oneshot;
 
 use super::{
-    log::{Append, Log},
+    log::{Append, Appended, Log},
     row,
 };
-use crate::store::{
-    awake::give_way,
-    contract::{Commit, Page, Receipt, Store, StoreError},
-    host,
-    model::Model,
+use crate::{
+    lock::Stamp,
+    store::{
+        awake::give_way,
+        clock::SteadyClock,
+        contract::{Commit, Page, Receipt, Store, StoreError},
+        host,
+        model::Model,
+    },
 };
 
 /// The log is rewritten once it is this much longer than twice the live records.
@@ -27,15 +34,20 @@ const LOG_SLACK_BYTES: usize = 1 << 20;
 /// How long the log's thread stays awake for the next job.
 const EAGERNESS: Duration = Duration::from_micros(150);
 
+/// How often an idle log's thread looks whether its files are still there.
+const WATCH_PERIOD: Duration = Duration::from_millis(100);
+
 pub struct FileStore {
-    state: Mutex<State>,
-    /// Declared after `state`, whose drop closes the channel that this thread waits on.
+    state: Arc<Mutex<State>>,
+    jobs: mpsc::Sender<Job>,
+    /// Declared after `jobs`, whose drop closes the channel that this thread waits on.
     _writer: Joined,
 }
 
 struct State {
     model: Model,
-    jobs: mpsc::Sender<Job>,
+    clock: SteadyClock,
+    last_stamp: Stamp,
     log_bytes: usize,
     /// While the live records are being copied to the end of the log: the last key copied.
     rewrite_cursor: Option<String>,
@@ -51,29 +63,28 @@ struct Job {
 impl FileStore {
     pub fn open(folder: &Path) -> Result<Self, String> {
         let (log, model, log_bytes) = Log::open(folder)?;
-        let (jobs, queue) = mpsc::channel();
-        let writer = std::thread::Builder::new()
-            .name("log".into())
-            .spawn(move || write_jobs(log, &queue));
-        let writer = writer.map_err(|error| format!("cannot start the log's thread: {error}"))?;
-        let state = State {
+        let state = Arc::new(Mutex::new(State {
             model,
-            jobs,
+            clock: log.clock(),
+            last_stamp: Stamp::ZERO,
             log_bytes,
             rewrite_cursor: None,
             failure: None,
-        };
+        }));
+        let ((jobs, queue), shared) = (mpsc::channel(), state.clone());
+        let writer = std::thread::Builder::new()
+            .name("log".into())
+            .spawn(move || write_jobs(log, &queue, &shared));
+        let writer = writer.map_err(|error| format!("cannot start the log's thread: {error}"))?;
         Ok(Self {
-            state: Mutex::new(state),
+            state,
+            jobs,
             _writer: Joined(Some(writer)),
         })
     }
 
     fn state(&self) -> Result<MutexGuard<'_, State>, StoreError> {
-        let state = self
-            .state
-            .lock()
-            .expect("nothing panics while it holds the state");
+        let state = lock(&self.state);
         match &state.failure {
             Some(failure) => Err(StoreError::Unusable(failure.clone())),
             None => Ok(state),
@@ -83,19 +94,16 @@ impl FileStore {
 
 impl Store for FileStore {
     fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>> {
-        let applied = self.state().map(|mut state| state.apply(&commit));
+        let applied = self
+            .state()
+            .map(|mut state| state.apply(&commit, &self.jobs));
         Box::pin(async move {
             let (receipt, synced) = applied?;
             let Some(synced) = synced else {
                 return Ok(receipt);
             };
-            let Err(failure) = synced.await.expect("the log's thread answers every job") else {
-                return Ok(receipt);
-            };
-            if let Ok(mut state) = self.state() {
-                state.failure = Some(failure.clone());
-            }
-            Err(StoreError::Unknown(failure))
+            let outcome = synced.await.expect("the log's thread answers every job");
+            outcome.map(|()| receipt).map_err(StoreError::Unknown)
         })
     }
 
@@ -120,17 +128,19 @@ impl State {
     fn apply(
         &mut self,
         commit: &Commit,
+        jobs: &mpsc::Sender<Job>,
     ) -> (Receipt, Option<oneshot::Receiver<Result<(), String>>>) {
         let mut append = Append::default();
         let log_write = |key: &_, stored: Option<&_>| row::put(&mut append.entries, key, stored);
         let receipt = self
             .model
-            .commit(commit, host::circumstances(), log_write)
+            .commit(commit, host::circumstances(&self.clock), log_write)
             .receipt;
         if append.entries.is_empty() && !commit.changes.is_empty() {
             return (receipt, None);
         }
-        append.last_stamp = receipt.header.last_stamp;
+        self.last_stamp = receipt.header.last_stamp;
+        append.last_stamp = self.last_stamp;
         // Copy faster than the log grows, in steps too small to delay a reply.
         let step = if commit.changes.is_empty() {
             2000
@@ -141,9 +151,8 @@ impl State {
         self.log_bytes +=
             append.entries.len() + row::OVERHEAD_BYTES * usize::from(!append.entries.is_empty());
         let (done, synced) = oneshot::channel();
-        self.jobs
-            .send(Job { append, done })
-            .expect("the log's thread outlives the state");
+        jobs.send(Job { append, done })
+            .expect("the log's thread outlives the store");
         (receipt, Some(synced))
     }
 
@@ -167,39 +176,60 @@ impl State {
     }
 }
 
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state
+        .lock()
+        .expect("nothing panics while it holds the state")
+}
+
 /// Syncs everything that is waiting with one write.
-fn write_jobs(mut log: Log, queue: &mpsc::Receiver<Job>) {
+fn write_jobs(mut log: Log, queue: &mpsc::Receiver<Job>, state: &Mutex<State>) {
     let mut outcome = Ok(());
     let mut eager = false;
-    while let Some(first) = next_job(queue, &mut eager) {
-        let (mut append, mut waiting) = (first.append, vec![first.done]);
+    loop {
+        let (mut append, mut waiting) = match next_job(queue, &mut eager) {
+            Ok(first) => (first.append, vec![first.done]),
+            Err(RecvTimeoutError::Timeout) => Default::default(),
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
         while !append.ends_rewrite
             && let Ok(job) = queue.try_recv()
         {
             append.extend(job.append);
             waiting.push(job.done);
         }
-        outcome = outcome.and_then(|()| log.append(&append));
+        outcome = outcome.and_then(|()| {
+            if log.append(&append)? == Appended::Synced {
+                return Ok(());
+            }
+            let mut state = lock(state);
+            // The table has the changes of every queued job, and of any rewrite under way.
+            waiting.extend(queue.try_iter().map(|job| job.done));
+            let (table, last_stamp) = (state.model.table().clone(), state.last_stamp);
+            (state.rewrite_cursor, state.log_bytes) = (None, table.bytes());
+            drop(state);
+            log.rebuild(&table, last_stamp)
+        });
+        if let Err(failure) = &outcome {
+            lock(state).failure = Some(failure.clone());
+        }
         for done in waiting {
             done.send(outcome.clone()).ok();
-        }
-        if !append.entries.is_empty() {
-            outcome = outcome.and_then(|()| log.mark());
         }
     }
 }
 
 /// While jobs come close together, the thread stays awake between them.
-fn next_job(queue: &mpsc::Receiver<Job>, eager: &mut bool) -> Option<Job> {
+fn next_job(queue: &mpsc::Receiver<Job>, eager: &mut bool) -> Result<Job, RecvTimeoutError> {
     let idle_since = Instant::now();
     while *eager && idle_since.elapsed() < EAGERNESS {
         match queue.try_recv() {
-            Ok(job) => return Some(job),
+            Ok(job) => return Ok(job),
             Err(_) if give_way() => {}
             Err(_) => break,
         }
     }
-    let job = queue.recv().ok();
+    let job = queue.recv_timeout(WATCH_PERIOD);
     *eager = idle_since.elapsed() < EAGERNESS;
     job
 }

@@ -2,6 +2,7 @@
 
 mod clock;
 mod nginx;
+mod mount;
 mod node;
 mod process;
 mod proxy;
@@ -16,6 +17,7 @@ use tokio::time::{Instant, sleep};
 pub use self::{
     clock::FakeClock,
     nginx::Nginx,
+    mount::with_file_at,
     node::{Node, Reply, binary, latchd},
     process::{Process, free_port, is_alive, run},
     proxy::{Proxy, Traffic},

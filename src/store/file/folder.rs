@@ -1,0 +1,188 @@
+//! The store's files: locks them, and notices when someone else deletes or changes one.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use super::{fault::Fault, marker::Marker};
+
+const MARKER: &str = "marker";
+const DATABASE: &str = "locks.db";
+const WRITE_AHEAD: &str = "locks.db-wal";
+/// All that SQLite can leave.
+const LOG_FILES: [&str; 4] = [DATABASE, WRITE_AHEAD, "locks.db-journal", "locks.db-shm"];
+
+pub struct Folder {
+    path: PathBuf,
+    directory: File,
+    marker: File,
+    /// The files in use, as this process left them.
+    watched: Vec<(PathBuf, Look)>,
+}
+
+#[derive(PartialEq)]
+struct Look {
+    /// The device and the inode.
+    file: (u64, u64),
+    length: u64,
+    modified: SystemTime,
+}
+
+impl Folder {
+    /// Locks the folder and reads its marker. One with no trace of a log gets its first marker.
+    pub fn open(path: &Path) -> Result<(Self, Marker), Fault> {
+        let directory = lock_directory(path)?;
+        let has_log = LOG_FILES.iter().any(|name| path.join(name).exists());
+        if has_log && is_missing_or_empty(&path.join(MARKER)) {
+            return Err(Fault::Damaged("its marker is missing or empty".into()));
+        }
+        let folder = Self::lock_marker(path, directory)?;
+        if is_missing_or_empty(&path.join(MARKER)) {
+            // On disk before the log is begun, so no crash leaves a log without a marker.
+            folder.mark(&Marker {
+                synced_row: 0,
+                store_id: None,
+            })?;
+            folder.sync()?;
+        }
+        let marker = folder.read_marker()?;
+        // SQLite would make a new database, and delete the write-ahead file of the old one.
+        if marker.synced_row > 0 && is_missing_or_empty(&path.join(DATABASE)) {
+            return Err(Fault::Damaged(format!("{DATABASE} is missing or empty")));
+        }
+        Ok((folder, marker))
+    }
+
+    /// Moves to the folder that now has this one's path, and empties that for a new log.
+    ///
+    /// `ahead` is a marker that no log has reached. So both a crash from here on, and the old files
+    /// if they were only moved, give a store that is refused rather than one that lacks leases.
+    pub fn start_over(&mut self, store_id: u64, ahead: &Marker) -> Result<(), Fault> {
+        // They may still be the same files, which can be locked only once.
+        self.directory.unlock()?;
+        self.marker.unlock()?;
+        let new = match lock_directory(&self.path).and_then(|it| Self::lock_marker(&self.path, it))
+        {
+            Err(Fault::InUse) => return Err(Fault::TakenOver),
+            other => other?,
+        };
+        match new.read_marker() {
+            Ok(found) if found.contradicts(store_id) => return Err(Fault::TakenOver),
+            Err(Fault::Version(_)) => return Err(Fault::TakenOver),
+            _ => {}
+        }
+        new.mark(ahead)?;
+        new.marker.set_len(ahead.to_string().len() as u64)?;
+        new.sync()?;
+        // The old disk may be gone, which is no reason to give up the new one.
+        std::mem::replace(self, new).mark(ahead).ok();
+        for name in LOG_FILES {
+            match fs::remove_file(self.path.join(name)) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The path of the database, which exists from now on.
+    pub fn database(&self) -> io::Result<PathBuf> {
+        let path = self.path.join(DATABASE);
+        // SQLite gives its other files the permissions of this one.
+        open_private(&path)?;
+        Ok(path)
+    }
+
+    pub fn mark(&self, marker: &Marker) -> io::Result<()> {
+        self.marker.write_all_at(marker.to_string().as_bytes(), 0)
+    }
+
+    /// Makes the marker, and the names of all the files, outlast a power cut.
+    pub fn sync(&self) -> io::Result<()> {
+        self.marker.sync_all()?;
+        self.directory.sync_all()
+    }
+
+    /// Takes note of the files, once SQLite has opened its own.
+    pub fn watch(&mut self) -> io::Result<()> {
+        self.watched = vec![(self.path.join(MARKER), Look::of(&self.marker.metadata()?)?)];
+        for path in [DATABASE, WRITE_AHEAD].map(|name| self.path.join(name)) {
+            let look = Look::at(&path)?;
+            self.watched.push((path, look));
+        }
+        Ok(())
+    }
+
+    /// After a write: whether it went to the files that the next start will find.
+    pub fn took_the_write(&mut self) -> bool {
+        self.watched.iter_mut().all(|(path, last)| {
+            let same_file = Look::at(path).ok().filter(|look| look.file == last.file);
+            same_file.map(|look| *last = look).is_some()
+        })
+    }
+
+    /// Between writes: whether nobody has touched the files, even by copying over them.
+    pub fn is_as_left(&self) -> bool {
+        self.watched
+            .iter()
+            .all(|(path, last)| Look::at(path).is_ok_and(|look| look == *last))
+    }
+
+    /// Version 1 locks only the marker, so this lock keeps an older latchd out.
+    fn lock_marker(path: &Path, directory: File) -> Result<Self, Fault> {
+        let marker = open_private(&path.join(MARKER))?;
+        marker.try_lock()?;
+        Ok(Self {
+            path: path.into(),
+            directory,
+            marker,
+            watched: Vec::new(),
+        })
+    }
+
+    fn read_marker(&self) -> Result<Marker, Fault> {
+        String::from_utf8_lossy(&fs::read(self.path.join(MARKER))?).parse()
+    }
+}
+
+impl Look {
+    fn at(path: &Path) -> io::Result<Self> {
+        Self::of(&path.metadata()?)
+    }
+
+    fn of(metadata: &fs::Metadata) -> io::Result<Self> {
+        Ok(Self {
+            file: (metadata.dev(), metadata.ino()),
+            length: metadata.len(),
+            modified: metadata.modified()?,
+        })
+    }
+}
+
+/// This lock holds when the folder is emptied, and across containers that share it as a volume.
+fn lock_directory(path: &Path) -> Result<File, Fault> {
+    let directory = File::open(path)?;
+    match directory.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(Fault::InUse),
+        // Some file systems lock only plain files. The marker is one.
+        _ => Ok(directory),
+    }
+}
+
+fn is_missing_or_empty(path: &Path) -> bool {
+    !path.metadata().is_ok_and(|file| file.len() > 0)
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
+    File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(path)
+}
