@@ -19,4 +19,5 @@ mod server;
 mod simulation;
 mod spec;
 mod support;
+mod topology;
 mod transcripts;

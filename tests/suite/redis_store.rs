@@ -111,10 +111,9 @@ async fn tls_trusts_only_the_given_authority() {
         ]
     };
     Node::start(&flags(&own.ca)).await.take("k").await;
-    let wary = Node::launch(latchd(&["serve"]).args(flags(&other.ca))).await;
-    wary.post("k")
+    run(latchd(&["serve", "--listen", "127.0.0.1:0"]).args(flags(&other.ca)))
         .await
-        .fails(503, "store_unavailable", "certificate");
+        .fails(1, "certificate");
 }
 
 #[tokio::test]

@@ -1,20 +1,35 @@
 //! Opens a connection to one Redis process, and checks that it is of the kind expected.
 
-use std::{collections::HashMap, path::PathBuf, time::Duration};
+use std::{
+    collections::HashMap,
+    error::Error,
+    io,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ErrorKind, IntoConnectionInfo,
-    RedisError, TlsCertificates, Value, aio::MultiplexedConnection, io::tcp::TcpSettings,
+    AsyncConnectionConfig, ErrorKind, RedisConnectionInfo, RedisError, RedisResult, Value,
+};
+use rustls::AlertDescription as Alert;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::timeout,
 };
 
 use super::{
+    connection::Connection,
     options::RedisOptions,
-    url::{Address, RedisUrl},
+    resolver::Resolver,
+    socket::Socket,
+    tls::{Tls, objection},
+    trust::Trust,
+    url::{Address, Kind, RedisUrl},
 };
 use crate::{store::contract::StoreError, timing::REPLY_TIMEOUT};
-
-/// Short enough to notice a Redis that is back, and sit out its grace, within 3 s.
-const CONNECT_TIMEOUT: Duration = Duration::from_millis(700);
 
 /// What a Redis process is, in the words of `HELLO`.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,30 +41,36 @@ pub enum Role {
 
 pub struct Dialer {
     pub url: RedisUrl,
-    certificates: Option<TlsCertificates>,
+    tls: Option<Tls>,
+    password_file: Option<PathBuf>,
+    resolver: Resolver,
+    /// Some connection has worked, so the URL's scheme is right.
+    has_connected: AtomicBool,
 }
 
 impl Dialer {
     pub fn new(url: &RedisUrl, options: &RedisOptions) -> Result<Self, String> {
-        let read = |path: &Option<PathBuf>| match path {
-            Some(_) if !url.tls => Err("certificates for Redis need a `rediss` URL".to_string()),
-            Some(path) => std::fs::read(path)
-                .map(Some)
-                .map_err(|error| format!("cannot read {}: {error}", path.display())),
-            None => Ok(None),
-        };
-        let root_cert = read(&options.redis_ca)?;
-        let client = read(&options.redis_cert)?.zip(read(&options.redis_key)?);
-        let client_tls = client.map(|(client_cert, client_key)| ClientTlsConfig {
-            client_cert,
-            client_key,
-        });
+        let has_tls_flags =
+            options.redis_ca.is_some() || options.redis_cert.is_some() || options.redis_insecure;
+        if has_tls_flags && !url.tls {
+            return Err(
+                "`--redis-ca`, `--redis-cert` and `--redis-insecure` need a `rediss` URL".into(),
+            );
+        }
+        if options.redis_password_file.is_some()
+            && url
+                .login
+                .password()
+                .is_some_and(|password| !password.is_empty())
+        {
+            return Err("with `--redis-password-file` the URL has no password; name a user as `redis://USER:@HOST`".into());
+        }
         Ok(Self {
             url: url.clone(),
-            certificates: url.tls.then_some(TlsCertificates {
-                client_tls,
-                root_cert,
-            }),
+            tls: url.tls.then(|| Tls::new(options)).transpose()?,
+            password_file: options.redis_password_file.clone(),
+            resolver: Resolver::default(),
+            has_connected: AtomicBool::new(false),
         })
     }
 
@@ -58,93 +79,193 @@ impl Dialer {
         address: &Address,
         role: Role,
         config: AsyncConnectionConfig,
-    ) -> Result<MultiplexedConnection, StoreError> {
-        let client = self.client(address, role);
-        let client = client.map_err(|error| {
-            StoreError::Unusable(format!("cannot set up Redis at {address}: {error}"))
-        })?;
-        let failed = |error: RedisError| match (error.kind(), error.code()) {
-            (ErrorKind::AuthenticationFailed, _) | (_, Some("WRONGPASS" | "NOAUTH")) => {
-                let secret = if role == Role::Sentinel {
-                    "`?sentinel_password=`"
-                } else {
-                    "the user and password"
+    ) -> Result<Connection, StoreError> {
+        let login = self.login(role)?;
+        let socket = Socket::open(&self.resolver, address).await;
+        let socket = socket.map_err(|error| unreached(address, &error))?;
+        let failed = |error| self.explain(address, role, &error);
+        let mut connection = match self
+            .log_in(socket, address, &login, config)
+            .await
+            .map_err(failed)
+        {
+            Ok(connection) => connection,
+            Err(StoreError::Unreached(_)) if self.has_wrong_scheme(address).await => {
+                let fix = match self.tls {
+                    Some(_) => {
+                        "does not speak TLS; write `redis` for `rediss` in the URL, or name its TLS port"
+                    }
+                    None => "speaks TLS; write `rediss` for `redis` in the URL",
                 };
-                StoreError::Unusable(format!(
-                    "Redis at {address} refused the login; check {secret} in the URL"
-                ))
+                return Err(StoreError::Unusable(format!("Redis at {address} {fix}")));
             }
-            (ErrorKind::RESP3NotSupported, _) => too_old(address),
-            _ => StoreError::Unreached(format!("cannot reach Redis at {address}: {error}")),
+            Err(error) => return Err(error),
         };
-        let config = config
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(Some(REPLY_TIMEOUT));
-        let mut connection = client
-            .get_multiplexed_async_connection_with_config(&config)
-            .await
-            .map_err(failed)?;
-
-        let hello: HashMap<String, Value> = redis::cmd("HELLO")
-            .query_async(&mut connection)
-            .await
-            .map_err(failed)?;
-        let field = |name| {
-            hello
-                .get(name)
-                .and_then(|value| redis::from_redis_value_ref::<String>(value).ok())
-        };
-        let (found, kind, scheme) = match field("mode").as_deref() {
-            Some("cluster") => (
-                Role::Cluster,
-                "a Redis Cluster node",
-                "redis+cluster://HOST:PORT,…",
-            ),
-            Some("sentinel") => (
-                Role::Sentinel,
-                "a Sentinel",
-                "redis+sentinel://HOST:PORT,…/NAME",
-            ),
-            _ => (Role::Standalone, "a plain Redis", "redis://HOST:PORT"),
-        };
-        if found != role {
-            return Err(StoreError::Unusable(format!(
-                "{address} is {kind}; use `--store {scheme}`"
-            )));
-        }
-        let major =
-            field("version").and_then(|version| version.split('.').next()?.parse::<u32>().ok());
-        if role != Role::Sentinel && major.is_some_and(|major| major < 7) {
-            return Err(too_old(address));
-        }
+        self.has_connected.store(true, Relaxed);
+        let hello = redis::cmd("HELLO").query_async(&mut connection).await;
+        check_hello(address, role, &hello.map_err(failed)?)?;
         Ok(connection)
     }
 
-    fn client(&self, Address(host, port): &Address, role: Role) -> Result<Client, RedisError> {
-        let (host, port) = (host.clone(), *port);
-        let address = match self.certificates {
-            Some(_) => ConnectionAddr::TcpTls {
-                host,
-                port,
-                insecure: false,
-                tls_params: None,
-            },
-            None => ConnectionAddr::Tcp(host, port),
+    /// The file is read each time, since a token in it may last only minutes.
+    fn login(&self, role: Role) -> Result<RedisConnectionInfo, StoreError> {
+        if role == Role::Sentinel {
+            return Ok(self.url.sentinel_login.clone());
+        }
+        let login = self.url.login.clone();
+        let Some(path) = &self.password_file else {
+            return Ok(login);
         };
-        let login = if role == Role::Sentinel {
-            &self.url.sentinel_login
-        } else {
-            &self.url.login
+        let text = std::fs::read_to_string(path).map_err(|error| {
+            StoreError::Unusable(format!(
+                "cannot read {}: {error}; check `--redis-password-file`",
+                path.display()
+            ))
+        })?;
+        Ok(login.set_password(text.trim_end_matches(['\r', '\n'])))
+    }
+
+    async fn log_in(
+        &self,
+        Socket { stream, outdated }: Socket,
+        address: &Address,
+        login: &RedisConnectionInfo,
+        config: AsyncConnectionConfig,
+    ) -> RedisResult<Connection> {
+        let config = config.set_response_timeout(Some(REPLY_TIMEOUT));
+        let connection = match &self.tls {
+            Some(tls) => {
+                let stream = tls
+                    .handshake(stream, &self.certified_hosts(address))
+                    .await?;
+                timeout(
+                    REPLY_TIMEOUT,
+                    Connection::over(stream, outdated, login, config),
+                )
+                .await
+            }
+            None => {
+                timeout(
+                    REPLY_TIMEOUT,
+                    Connection::over(stream, outdated, login, config),
+                )
+                .await
+            }
         };
-        let info = address
-            .into_connection_info()?
-            .set_redis_settings(login.clone());
-        let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        match &self.certificates {
-            Some(certificates) => Client::build_with_tls(info, certificates.clone()),
-            None => Client::open(info),
+        connection.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
+    }
+
+    /// A hosted Cluster announces bare addresses, and has one certificate for the name in its URL.
+    fn certified_hosts<'a>(&'a self, address: &'a Address) -> Vec<&'a str> {
+        let is_announced = self.url.kind == Kind::Cluster && !self.url.hosts.contains(address);
+        let others = self.url.hosts.iter().filter(|_| is_announced);
+        [address]
+            .into_iter()
+            .chain(others)
+            .map(|Address(host, _)| host.as_str())
+            .collect()
+    }
+
+    /// The wrong scheme looks just like a Redis that is down, so this tries the other, with no login.
+    async fn has_wrong_scheme(&self, address: &Address) -> bool {
+        let answers_the_other = async {
+            let mut stream = Socket::open(&self.resolver, address).await?.stream;
+            if self.tls.is_some() {
+                stream.write_all(b"PING\r\n").await?;
+                return io::Result::Ok(b"+-".contains(&stream.read_u8().await?));
+            }
+            let handshake = Tls::trusting(Trust::Anyone)
+                .handshake(stream, &[&address.0])
+                .await;
+            let is_alert =
+                |error| matches!(objection(&error), Some(rustls::Error::AlertReceived(_)));
+            Ok(handshake.map_or_else(is_alert, |_| true))
+        };
+        !self.has_connected.load(Relaxed)
+            && matches!(
+                timeout(2 * REPLY_TIMEOUT, answers_the_other).await,
+                Ok(Ok(true))
+            )
+    }
+
+    fn explain(&self, address: &Address, role: Role, error: &RedisError) -> StoreError {
+        let unusable = |fault| StoreError::Unusable(format!("Redis at {address} {fault}"));
+        if error.kind() == ErrorKind::AuthenticationFailed
+            || matches!(error.code(), Some("WRONGPASS" | "NOAUTH"))
+        {
+            let secret = match (role, &self.password_file) {
+                (Role::Sentinel, _) => "`?sentinel_password=` in the URL",
+                (_, Some(_)) => "the user in the URL, and `--redis-password-file`",
+                (_, None) => "the user and password in the URL",
+            };
+            return unusable(format!("refused the login; check {secret}"));
+        }
+        match io_cause(error).and_then(objection) {
+            Some(cause @ rustls::Error::InvalidCertificate(_)) => unusable(format!(
+                "is not trusted ({cause}); give its authority with `--redis-ca` and its certified name in the URL, or skip the check with `--redis-insecure`"
+            )),
+            Some(
+                cause @ rustls::Error::AlertReceived(
+                    Alert::CertificateRequired
+                    | Alert::HandshakeFailure
+                    | Alert::UnknownCA
+                    | Alert::BadCertificate
+                    | Alert::CertificateExpired
+                    | Alert::CertificateUnknown
+                    | Alert::UnsupportedCertificate
+                    | Alert::DecryptError,
+                ),
+            ) => unusable(format!(
+                "refused the TLS handshake ({cause}); give a client certificate that it trusts with `--redis-cert` and `--redis-key`"
+            )),
+            _ if error.kind() == ErrorKind::RESP3NotSupported => too_old(address),
+            _ => unreached(address, error),
         }
     }
+}
+
+fn check_hello(
+    address: &Address,
+    role: Role,
+    hello: &HashMap<String, Value>,
+) -> Result<(), StoreError> {
+    let field = |name| {
+        hello
+            .get(name)
+            .and_then(|value| redis::from_redis_value_ref::<String>(value).ok())
+    };
+    let (found, kind, scheme) = match field("mode").as_deref() {
+        Some("cluster") => (
+            Role::Cluster,
+            "a Redis Cluster node",
+            "redis+cluster://HOST:PORT,…",
+        ),
+        Some("sentinel") => (
+            Role::Sentinel,
+            "a Sentinel",
+            "redis+sentinel://HOST:PORT,…/NAME",
+        ),
+        _ => (Role::Standalone, "a plain Redis", "redis://HOST:PORT"),
+    };
+    if found != role {
+        return Err(StoreError::Unusable(format!(
+            "{address} is {kind}; use `--store {scheme}`"
+        )));
+    }
+    let major = field("version").and_then(|version| version.split('.').next()?.parse::<u32>().ok());
+    if role != Role::Sentinel && major.is_some_and(|major| major < 7) {
+        return Err(too_old(address));
+    }
+    Ok(())
+}
+
+fn io_cause(error: &RedisError) -> Option<&io::Error> {
+    let shared: &Arc<dyn Error + Send + Sync> = error.source()?.downcast_ref()?;
+    shared.downcast_ref()
+}
+
+fn unreached(address: &Address, error: &dyn Error) -> StoreError {
+    StoreError::Unreached(format!("cannot reach Redis at {address}: {error}"))
 }
 
 fn too_old(address: &Address) -> StoreError {

@@ -8,13 +8,11 @@ use std::{
     time::Duration,
 };
 
-use redis::{
-    AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, ServerError, Value,
-    aio::MultiplexedConnection,
-};
+use redis::{AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, ServerError, Value};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{
+    connection::Connection,
     dial::{Dialer, Role},
     replicas::Replicas,
     script::{self, Names, Script, Target},
@@ -46,9 +44,9 @@ pub struct Link {
     replicas: Arc<Mutex<Replicas>>,
     /// The connection is to a node that is importing the slot from that owner.
     asking: bool,
-    connection: MultiplexedConnection,
+    connection: Connection,
     /// Apart, since Valkey 9.1 garbles a large message from a script to the connection that runs it.
-    subscriber: MultiplexedConnection,
+    subscriber: Connection,
     /// Refused by a Redis that is out of memory.
     strict: Script,
     lenient: Script,
@@ -118,7 +116,7 @@ impl Link {
         let (connection, subscriber) =
             tokio::try_join!(dial(config.clone()), dial(config.set_push_sender(forward)))?;
 
-        let is_allowed = async |command: &mut Cmd, connection: &MultiplexedConnection| {
+        let is_allowed = async |command: &mut Cmd, connection: &Connection| {
             command.exec_async(&mut connection.clone()).await.is_ok()
         };
         let [mut subscribe, mut publish, mut wait] =
@@ -404,7 +402,7 @@ impl Link {
 }
 
 /// Empty if it is denied.
-async fn read_info(mut connection: MultiplexedConnection) -> Result<String, RedisError> {
+async fn read_info(mut connection: Connection) -> Result<String, RedisError> {
     match redis::cmd("INFO")
         .arg("server")
         .arg("replication")

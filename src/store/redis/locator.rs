@@ -1,4 +1,4 @@
-//! Finds each partition's primary: the one that a majority of Sentinels, or of Cluster primaries, names.
+//! Finds each partition's primary: the one that a majority of Sentinels, or of Cluster nodes, names.
 
 use std::{
     collections::BTreeMap,
@@ -6,39 +6,35 @@ use std::{
     time::Duration,
 };
 
-use redis::{AsyncConnectionConfig, RedisError, Value, aio::MultiplexedConnection};
+use redis::{AsyncConnectionConfig, RedisError};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
 };
 
 use super::{
+    cluster,
+    connection::Connection,
     dial::{Dialer, Role},
     url::{Address, Kind},
+    vote::{self, Candidate, Vote, Voter},
 };
 use crate::{store::contract::StoreError, timing::VOTE_LIFE};
 
 const POLL: Duration = Duration::from_millis(100);
 /// How long to wait for votes that are on their way.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// How long to wait for a voter's first answer, which takes a new connection.
+const FIRST_PATIENCE: Duration = Duration::from_secs(5);
 
-type Votes = BTreeMap<Address, Result<Vote, StoreError>>;
+/// Each voter's last answer. `None` until its first.
+type Votes = BTreeMap<Address, Option<Result<Vote, StoreError>>>;
 
 pub struct Locator {
     dialer: Arc<Dialer>,
     /// Each partition's slot.
     slots: Vec<u16>,
     votes: watch::Sender<Votes>,
-}
-
-struct Vote {
-    asked_at: Instant,
-    /// Who votes, since one Cluster node can be known under two addresses. `None` for a replica.
-    voter: Option<String>,
-    /// Everyone who has a vote.
-    electorate: Vec<Address>,
-    /// For each partition.
-    primaries: Vec<Option<Address>>,
 }
 
 impl Locator {
@@ -49,7 +45,7 @@ impl Locator {
             votes: watch::Sender::default(),
         });
         if locator.dialer.url.kind != Kind::Single {
-            locator.canvass(&locator.dialer.url.hosts);
+            locator.canvass(locator.dialer.url.hosts.iter());
         }
         locator
     }
@@ -70,13 +66,18 @@ impl Locator {
             return Ok(self.dialer.url.hosts[0].clone());
         }
         if last.is_none() {
-            self.wait_for(|votes| elected(votes, partition, None).is_some())
-                .await;
+            let is_decided = |votes: &Votes| elected(votes, partition, None).is_some();
+            let all_have_answered = |votes: &Votes| votes.values().all(Option::is_some);
+            let mut votes = self.votes.subscribe();
+            let first_round = votes.wait_for(|votes| is_decided(votes) || all_have_answered(votes));
+            timeout(FIRST_PATIENCE, first_round).await.ok();
+            self.wait_for(is_decided).await;
         }
         self.primary(partition).or(last).ok_or_else(|| {
             let votes = self.votes.borrow();
             let errors: Vec<_> = votes
                 .values()
+                .flatten()
                 .filter_map(|vote| vote.as_ref().err())
                 .collect();
             match (
@@ -122,32 +123,39 @@ impl Locator {
     }
 
     /// Starts polling those of `voters` that are new.
-    fn canvass(self: &Arc<Self>, voters: &[Address]) {
+    fn canvass<'a>(self: &Arc<Self>, voters: impl Iterator<Item = &'a Address>) {
         self.votes.send_modify(|votes| {
             for voter in voters {
                 votes.entry(voter.clone()).or_insert_with(|| {
                     tokio::spawn(poll(Arc::downgrade(self), voter.clone()));
-                    Err(StoreError::Unreached(format!(
-                        "{voter} has not answered yet"
-                    )))
+                    None
                 });
             }
         });
     }
 
-    /// Whether `voter` has left the Cluster, as far as those who answer know.
-    fn has_left(&self, voter: &Address) -> bool {
-        let votes = self.votes.borrow();
-        let mut others = votes.values().flatten().peekable();
-        others.peek().is_some()
-            && others.all(|vote| !vote.electorate.contains(voter))
-            && !self.dialer.url.hosts.contains(voter)
+    /// Whether `voter`, who has just given `vote`, is no part of the Cluster that the URL leads to.
+    fn has_left(&self, voter: &Address, vote: Option<&Vote>) -> bool {
+        let (votes, hosts) = (self.votes.borrow(), &self.dialer.url.hosts);
+        let all: Vec<_> = votes.values().flatten().flatten().collect();
+        let mut known = all.iter().flat_map(|vote| &vote.electorate);
+        let is_forgotten = !all.is_empty() && !known.any(|known| known.address == *voter);
+
+        // The URL's names can be pointed at a new Cluster while the old one runs.
+        let of_the_url: Vec<_> = hosts
+            .iter()
+            .filter_map(|host| votes.get(host)?.as_ref()?.as_ref().ok())
+            .filter(|vote| !vote.electorate.is_empty())
+            .collect();
+        let is_foreign = !of_the_url.is_empty()
+            && vote.is_some_and(|vote| !of_the_url.iter().any(|other| other.overlaps(vote)));
+        !hosts.contains(voter) && (is_forgotten || is_foreign)
     }
 
     async fn ask(
         &self,
         voter: &Address,
-        kept: &mut Option<MultiplexedConnection>,
+        kept: &mut Option<Connection>,
     ) -> Result<Vote, StoreError> {
         let url = &self.dialer.url;
         let role = if url.kind == Kind::Cluster {
@@ -165,7 +173,13 @@ impl Locator {
         };
         let asked_at = Instant::now();
         let failed = |error: RedisError| {
-            StoreError::Unreached(format!("{voter} did not name a primary: {error}"))
+            let cause = format!("{voter} did not name a primary: {error}");
+            match error.code() == Some("NOPERM") {
+                true => StoreError::Unusable(format!(
+                    "{cause}; docs/deployment.md lists the rights that latchd needs"
+                )),
+                false => StoreError::Unreached(cause),
+            }
         };
         let vote = if let Kind::Sentinel(name) = &url.kind {
             let question = redis::cmd("SENTINEL")
@@ -182,44 +196,31 @@ impl Locator {
                 ))
             };
             let (host, port) = primary.ok_or_else(unknown)?;
-            let primaries = vec![Some(Address(host, port))];
+            let sentinel = |address: &Address| Voter {
+                id: address.to_string(),
+                address: address.clone(),
+            };
             Vote {
                 asked_at,
-                voter: Some(voter.to_string()),
-                electorate: url.hosts.clone(),
-                primaries,
+                id: voter.to_string(),
+                electorate: url.hosts.iter().map(sentinel).collect(),
+                primaries: vec![Some(Candidate {
+                    address: Address(host, port),
+                    config_epoch: 0,
+                })],
             }
         } else {
-            let question = redis::pipe()
+            let mut question = redis::pipe();
+            question
                 .cmd("CLUSTER")
-                .arg("MYID")
+                .arg("NODES")
                 .cmd("CLUSTER")
-                .arg("SLOTS")
-                .clone();
-            let (id, ranges): (String, Vec<Value>) = question
+                .arg("SLOTS");
+            let view = question
                 .query_async(&mut connection)
                 .await
                 .map_err(failed)?;
-            let ranges: Vec<_> = ranges
-                .iter()
-                .filter_map(|range| SlotRange::parse(range, voter))
-                .collect();
-            let mut electorate: Vec<_> = ranges.iter().map(|range| range.primary.clone()).collect();
-            electorate.sort();
-            electorate.dedup();
-            let owner = |slot| {
-                ranges
-                    .iter()
-                    .find(|range| range.slots.contains(slot))
-                    .map(|range| range.primary.clone())
-            };
-            let voter = ranges.iter().any(|range| range.id == id).then_some(id);
-            Vote {
-                asked_at,
-                voter,
-                electorate,
-                primaries: self.slots.iter().map(owner).collect(),
-            }
+            cluster::vote(voter, asked_at, &view, &self.slots)
         };
         *kept = Some(connection);
         Ok(vote)
@@ -230,66 +231,26 @@ async fn poll(locator: Weak<Locator>, voter: Address) {
     let mut connection = None;
     while let Some(locator) = locator.upgrade() {
         let vote = locator.ask(&voter, &mut connection).await;
-        if locator.has_left(&voter) {
+        if locator.has_left(&voter, vote.as_ref().ok()) {
             return locator
                 .votes
                 .send_modify(|votes| drop(votes.remove(&voter)));
         }
-        vote.iter()
-            .for_each(|vote| locator.canvass(&vote.electorate));
+        if let Ok(vote) = &vote {
+            locator.canvass(vote.electorate.iter().map(|voter| &voter.address));
+        }
         locator
             .votes
-            .send_modify(|votes| drop(votes.insert(voter.clone(), vote)));
+            .send_modify(|votes| drop(votes.insert(voter.clone(), Some(vote))));
         drop(locator);
         sleep(POLL).await;
     }
 }
 
+/// The winner by the votes that are fresh, and were asked for after `since`.
 fn elected(votes: &Votes, partition: usize, since: Option<Instant>) -> Option<Address> {
     let now = Instant::now();
-    let counts = |vote: &&Vote| {
-        vote.voter.is_some() && now - vote.asked_at < VOTE_LIFE && Some(vote.asked_at) >= since
-    };
-    let valid = || votes.values().flatten().filter(counts);
-    valid().find_map(|vote| {
-        let primary = &vote.primaries[partition];
-        let mut backers: Vec<_> = valid()
-            .filter(|other| other.primaries[partition] == *primary)
-            .map(|other| &other.voter)
-            .collect();
-        backers.sort();
-        backers.dedup();
-        primary
-            .clone()
-            .filter(|_| 2 * backers.len() > vote.electorate.len())
-    })
-}
-
-/// One entry of `CLUSTER SLOTS`.
-struct SlotRange {
-    slots: std::ops::RangeInclusive<u16>,
-    primary: Address,
-    id: String,
-}
-
-impl SlotRange {
-    fn parse(entry: &Value, asked: &Address) -> Option<Self> {
-        let [first, last, primary, ..] = entry.as_sequence()? else {
-            return None;
-        };
-        let [host, port, id, ..] = primary.as_sequence()? else {
-            return None;
-        };
-        let number = |value| redis::from_redis_value_ref::<u16>(value).ok();
-        let text = |value| redis::from_redis_value_ref::<String>(value).ok();
-        // A node that does not know its own address leaves it out.
-        let host = text(host)
-            .filter(|host| !host.is_empty())
-            .unwrap_or_else(|| asked.0.clone());
-        Some(Self {
-            slots: number(first)?..=number(last)?,
-            primary: Address(host, number(port)?),
-            id: text(id)?,
-        })
-    }
+    let counts = |vote: &&Vote| now - vote.asked_at < VOTE_LIFE && Some(vote.asked_at) >= since;
+    let valid: Vec<_> = votes.values().flatten().flatten().filter(counts).collect();
+    vote::elected(&valid, partition)
 }

@@ -3,15 +3,22 @@
 //! The hash has no expiry and holds its own header, so Redis can never drop one lock in silence:
 //! eviction takes the header too, or nothing.
 
+mod cluster;
+mod connection;
 mod dial;
 mod link;
 mod locator;
 mod options;
 mod replicas;
+mod resolver;
 mod scan;
 mod script;
+mod socket;
 mod store;
+mod tls;
+mod trust;
 mod url;
 mod value;
+mod vote;
 
 pub use self::{options::RedisOptions, store::open, url::RedisUrl};

@@ -14,9 +14,15 @@ pub struct RedisOptions {
         value_name = "TEXT"
     )]
     pub redis_prefix: String,
-    /// Trust this PEM certificate authority for `rediss://`, and not the system's
+    /// A file with the password for Redis. It is read at each connect, so it can be rotated
+    #[arg(long, env = "LATCHD_REDIS_PASSWORD_FILE", value_name = "FILE")]
+    pub redis_password_file: Option<PathBuf>,
+    /// Trust this PEM authority or self-signed certificate for `rediss://`, and not the system's
     #[arg(long, env = "LATCHD_REDIS_CA", value_name = "FILE")]
     pub redis_ca: Option<PathBuf>,
+    /// Encrypt, but take any certificate from Redis
+    #[arg(long, env = "LATCHD_REDIS_INSECURE", value_parser = clap::builder::BoolishValueParser::new())]
+    pub redis_insecure: bool,
     /// Show this PEM client certificate to Redis
     #[arg(
         long,

@@ -21,7 +21,7 @@ pub use self::{
     node::{Node, Reply, binary, latchd},
     process::{Process, free_port, is_alive, run},
     proxy::{Proxy, Traffic},
-    redis::{Cluster, Redis, Sentinels},
+    redis::{Cluster, Redis, Sentinels, SplitCluster},
     suspend::Suspend,
 };
 

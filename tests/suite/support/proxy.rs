@@ -40,8 +40,12 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn to(target: u16) -> Self {
-        let port = free_port();
-        let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
+        Self::at("127.0.0.1", free_port(), target).await
+    }
+
+    /// Listens on another loopback address, or on a port that is already announced.
+    pub async fn at(host: &str, port: u16, target: u16) -> Self {
+        let listener = TcpListener::bind((host, port)).await.unwrap();
         let ((traffic, rule), (target, goal)) =
             (watch::channel(Traffic::Flowing), watch::channel(target));
         let (count, accepted) = watch::channel(0);

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use redis::{AsyncConnectionConfig, FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
-use super::{FakeClock, Process, free_port, until};
+use super::{FakeClock, Process, Proxy, Traffic, free_port, until};
 
 pub struct Redis {
     pub process: Process,
@@ -303,6 +303,76 @@ impl Cluster {
                 .exec(&format!("CLUSTER SETSLOT {slot} NODE {target_id}"))
                 .await;
         }
+    }
+}
+
+/// A Cluster of any shape, whose bus can be cut while clients still reach every node.
+pub struct SplitCluster {
+    /// The primaries, and then the replicas.
+    pub servers: Vec<Redis>,
+    bus: Vec<Proxy>,
+}
+
+impl SplitCluster {
+    /// All the `replicas` follow the first shard.
+    pub async fn start(shards: usize, replicas: usize) -> Self {
+        let (mut servers, mut bus) = (Vec::<Redis>::new(), Vec::<Proxy>::new());
+        for position in 0..shards + replicas {
+            let bus_port = free_port();
+            let door = Proxy::to(bus_port).await;
+            let config = format!(
+                "cluster-enabled yes\ncluster-node-timeout 1500\ncluster-port {bus_port}\n\
+                 cluster-announce-ip 127.0.0.1\ncluster-announce-bus-port {}",
+                door.port
+            );
+            let server = Redis::with(&config).await;
+            if position < shards {
+                let [first, end] = [position, position + 1].map(|shard| shard * 16384 / shards);
+                server
+                    .exec(&format!("CLUSTER SET-CONFIG-EPOCH {}", position + 1))
+                    .await;
+                server
+                    .exec(&format!("CLUSTER ADDSLOTSRANGE {first} {}", end - 1))
+                    .await;
+            }
+            for (other, door) in servers.iter().zip(&bus) {
+                server
+                    .exec(&format!(
+                        "CLUSTER MEET 127.0.0.1 {} {}",
+                        other.port, door.port
+                    ))
+                    .await;
+            }
+            servers.push(server);
+            bus.push(door);
+        }
+        let first: String = servers[0].run("CLUSTER MYID").await;
+        for replica in &servers[shards..] {
+            let order = format!("CLUSTER REPLICATE {first}");
+            until(async || replica.try_run::<()>(&order).await.is_ok()).await;
+            until(async || replica.is_synced_replica().await).await;
+        }
+        for server in &servers {
+            until(async || {
+                let view: String = server.run("CLUSTER NODES").await;
+                view.matches("slave").count() == replicas
+                    && server.says("CLUSTER INFO", "state:ok").await
+            })
+            .await;
+        }
+        Self { servers, bus }
+    }
+
+    pub fn cut_the_bus(&self) {
+        self.bus.iter().for_each(|door| door.set(Traffic::Cut));
+    }
+
+    /// A URL that names only the server at `position`.
+    pub fn url(&self, position: usize) -> String {
+        format!(
+            "redis+cluster://{}",
+            addresses(&self.servers[position..=position])
+        )
     }
 }
 

@@ -12,6 +12,10 @@ pub struct Certificates {
 }
 
 pub fn certificates() -> Certificates {
+    certificates_for("127.0.0.1")
+}
+
+pub fn certificates_for(host: &str) -> Certificates {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority
@@ -19,11 +23,24 @@ pub fn certificates() -> Certificates {
         .push(DnType::CommonName, "test authority");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
     let key = KeyPair::generate().unwrap();
-    let cert = CertificateParams::new(["127.0.0.1".to_string()])
+    let cert = CertificateParams::new([host.to_string()])
         .unwrap()
         .signed_by(&key, &authority)
         .unwrap();
+    save_all(authority.pem(), cert.pem(), &key)
+}
 
+/// Its own authority, as `openssl req -x509` makes it.
+pub fn self_signed(last_year: i32) -> Certificates {
+    let mut params = CertificateParams::new(["127.0.0.1".to_string()]).unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+    let key = KeyPair::generate().unwrap();
+    let pem = params.self_signed(&key).unwrap().pem();
+    save_all(pem.clone(), pem, &key)
+}
+
+fn save_all(ca: String, cert: String, key: &KeyPair) -> Certificates {
     let folder = TempDir::new().unwrap();
     let save = |name: &str, pem: String| {
         let path = folder.path().join(name);
@@ -31,8 +48,8 @@ pub fn certificates() -> Certificates {
         path.display().to_string()
     };
     Certificates {
-        ca: save("ca.pem", authority.pem()),
-        cert: save("cert.pem", cert.pem()),
+        ca: save("ca.pem", ca),
+        cert: save("cert.pem", cert),
         key: save("key.pem", key.serialize_pem()),
         _folder: folder,
     }
