@@ -255,17 +255,27 @@ async fn a_self_signed_certificate_is_trusted_if_given_or_if_the_check_is_off() 
 #[tokio::test]
 async fn tls_works_from_far_away() {
     let certificates = tls::certificates();
-    let (_redis, port) = with_tls(&certificates, "tls-protocols TLSv1.2").await;
-    let link = Proxy::to(port).await;
-    link.set(Traffic::Delayed(Duration::from_millis(200)));
-    let node = Node::start(&[
-        "--store",
-        &link.url("rediss"),
-        "--redis-ca",
-        &certificates.ca,
-    ])
-    .await;
-    until(async || [201, 409].contains(&node.post("k").await.status)).await;
+    let from_afar = ["rediss", "rediss+cluster"].map(async |scheme| {
+        let door = free_port();
+        let mut config = "tls-protocols TLSv1.2\n".to_string();
+        let is_cluster = scheme.ends_with("cluster");
+        if is_cluster {
+            config += &format!(
+                "{}\ntls-cluster yes\ncluster-announce-tls-port {door}",
+                cluster_config()
+            );
+        }
+        let (redis, port) = with_tls(&certificates, &config).await;
+        if is_cluster {
+            redis.exec("CLUSTER ADDSLOTSRANGE 0 16383").await;
+        }
+        let link = Proxy::at("127.0.0.1", door, port).await;
+        link.set(Traffic::Delayed(Duration::from_millis(200)));
+        let node =
+            Node::start(&["--store", &link.url(scheme), "--redis-ca", &certificates.ca]).await;
+        until(async || [201, 409].contains(&node.post("k").await.status)).await;
+    });
+    futures_util::future::join_all(from_afar).await;
 }
 
 #[tokio::test]
