@@ -1,17 +1,30 @@
 //! What the stores take from the machine: randomness and the time.
 
-use super::{clock::SteadyClock, model::Circumstances};
+use super::{
+    clock::SteadyClock,
+    contract::{Commit, Receipt, Stored},
+    model::{Circumstances, Model},
+};
+use crate::lock::Key;
 
 /// A random id for a store or an epoch: never 0, and small enough for Lua to keep exact.
 pub fn random_id() -> u64 {
     rand::random_range(1..1 << 48)
 }
 
-/// What an embedded store adds to a commit. It is always on the same server.
-pub fn circumstances(clock: &SteadyClock) -> Circumstances {
-    Circumstances {
+/// Runs a commit of an embedded store, which is always on the same server and keeps its own steady time.
+pub fn commit(
+    model: &mut Model,
+    clock: &SteadyClock,
+    commit: &Commit,
+    on_write: impl FnMut(&Key, Option<&Stored>),
+) -> Receipt {
+    let circumstances = Circumstances {
         now: clock.now(),
         server: 0,
         random: random_id(),
-    }
+    };
+    let mut receipt = model.commit(commit, circumstances, on_write).receipt;
+    receipt.header.clock.offset += clock.ahead_of_wall();
+    receipt
 }

@@ -33,10 +33,8 @@ impl MemoryStore {
 
 impl Store for MemoryStore {
     fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>> {
-        let applied = self
-            .model()
-            .commit(&commit, host::circumstances(&self.clock), |_, _| {});
-        Box::pin(ready(Ok(applied.receipt)))
+        let receipt = host::commit(&mut self.model(), &self.clock, &commit, |_, _| {});
+        Box::pin(ready(Ok(receipt)))
     }
 
     fn scan(

@@ -26,7 +26,7 @@ impl Origin {
     /// Reads the clocks.
     pub fn now() -> Self {
         Self {
-            wall: StoreTime::ZERO + std::time::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            wall: wall_clock(),
             uptime: uptime(),
         }
     }
@@ -46,6 +46,10 @@ impl Origin {
         };
         later.wrapping_sub(earlier).cast_signed()
     }
+}
+
+pub(super) fn wall_clock() -> StoreTime {
+    StoreTime::ZERO + std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 #[cfg(target_os = "linux")]

@@ -26,6 +26,7 @@ pub struct Cache {
     /// Keys that need a look when there is time.
     backlog: VecDeque<Key>,
     leases: usize,
+    has_postponed: bool,
 }
 
 #[derive(Default)]
@@ -149,6 +150,7 @@ impl Cache {
             losses: if was_in_flight { 0 } else { entry.losses },
         };
         let old = std::mem::replace(entry, kept);
+        self.has_postponed |= postponed;
         self.leases = self.leases + leases - old.leases as usize;
         self.move_timer(key, old.look_at, look_at);
         if old.due && old.access != Access::Free {
@@ -177,6 +179,9 @@ impl Cache {
 
     /// Asks for the looks that were waiting for the epoch to open.
     pub fn resume(&mut self) {
+        if !std::mem::take(&mut self.has_postponed) {
+            return;
+        }
         let postponed = self
             .entries
             .iter_mut()

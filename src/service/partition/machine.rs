@@ -92,8 +92,7 @@ pub struct Machine {
     decisive_probe: Option<FlightId>,
     reported: Status,
     life: Life,
-    /// The epoch was open when last looked at.
-    was_open: bool,
+
     /// The next loss is part of a recovery that has been counted.
     is_recovering: bool,
 }
@@ -144,7 +143,7 @@ impl Machine {
             decisive_probe: None,
             reported: Status::JOINING,
             life: Life::Serving,
-            was_open: false,
+
             config,
         }
     }
@@ -276,12 +275,12 @@ impl Machine {
         if self.cache.run_timers(self.now) {
             self.inbox.unblock_all();
         }
-        if self.session.is_open() && !self.was_open {
+        if self.session.is_open() {
             self.inbox.unpark_all();
             self.cache.resume();
             self.is_recovering = false;
         }
-        self.was_open = self.session.is_open();
+
         self.go_on_leaving();
         while let Some(release) = self.orphans.next_release(self.now) {
             self.receive(release);

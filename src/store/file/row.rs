@@ -7,8 +7,8 @@ use crate::{
     store::{clock::Reading, contract::Stored, table::Table},
 };
 
-/// The format of the rows and of the marker. The records within have a version of their own.
-pub const LOG_VERSION: u32 = 2;
+/// The format of the rows and of the marker.
+pub const LOG_VERSION: u32 = crate::store::contract::FORMAT_VERSION;
 
 /// About what a row takes on disk beside its entries.
 pub const OVERHEAD_BYTES: usize = 90;

@@ -132,10 +132,7 @@ impl State {
     ) -> (Receipt, Option<oneshot::Receiver<Result<(), String>>>) {
         let mut append = Append::default();
         let log_write = |key: &_, stored: Option<&_>| row::put(&mut append.entries, key, stored);
-        let receipt = self
-            .model
-            .commit(commit, host::circumstances(&self.clock), log_write)
-            .receipt;
+        let receipt = host::commit(&mut self.model, &self.clock, commit, log_write);
         if append.entries.is_empty() && !commit.changes.is_empty() {
             return (receipt, None);
         }

@@ -1,8 +1,8 @@
 //! Real processes for the tests: latchd, Redis in its three shapes, and a proxy that misbehaves.
 
 mod clock;
-mod nginx;
 mod mount;
+mod nginx;
 mod node;
 mod process;
 mod proxy;
@@ -16,8 +16,8 @@ use tokio::time::{Instant, sleep};
 
 pub use self::{
     clock::FakeClock,
-    nginx::Nginx,
     mount::with_file_at,
+    nginx::Nginx,
     node::{Node, Reply, binary, latchd},
     process::{Process, free_port, is_alive, run},
     proxy::{Proxy, Traffic},
