@@ -279,14 +279,14 @@ pub struct LostCompare {
     pub reserved_until: Option<StoreTime>,
 }
 
-/// What every node hears of a commit that had `notes`, wrote the roll or began an epoch.
+/// What every node hears of a commit that began an epoch, or left a mark and had `notes` or a roll.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Notice {
     /// The epoch after it.
     pub epoch: Epoch,
     /// The version of the roll after it.
     pub roll_version: Stamp,
-    /// Its stamp, or zero if it was refused.
+    /// The mark that it left, or zero.
     pub stamp: Stamp,
     /// Its time.
     pub at: StoreTime,

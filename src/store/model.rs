@@ -127,12 +127,13 @@ impl Model {
         receipt.header = self.header;
         receipt.roll = (commit.is_probe() || receipt.stamp.is_none()).then(|| self.roll.clone());
 
+        // A stamp that nothing was written with must not get about, as it is above the last.
         let has_news =
-            receipt.stamp.is_some() && (commit.roll.is_some() || !commit.notes.is_empty());
+            receipt.new_mark().is_some() && (commit.roll.is_some() || !commit.notes.is_empty());
         let notice = (begins_epoch || has_news).then(|| Notice {
             epoch: self.header.epoch,
             roll_version: self.header.roll_version,
-            stamp: receipt.stamp.unwrap_or_default(),
+            stamp: receipt.new_mark().unwrap_or_default(),
             at: now,
             lost_groups,
             notes: if has_news {

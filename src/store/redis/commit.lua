@@ -163,9 +163,10 @@ for from = 1, count, CHUNK do
 end
 
 local unheard = 0
-local has_news = stamp ~= 0 and (ARGV[4] ~= '' or ARGV[6] ~= '')
+local new_mark = stamp <= last and stamp or 0
+local has_news = new_mark ~= 0 and (ARGV[4] ~= '' or ARGV[6] ~= '')
 if begins_epoch or has_news then
-  local notice = struct.pack('>I8I8I8I8I4', epoch, roll_version, stamp, now, #lost_list)
+  local notice = struct.pack('>I8I8I8I8I4', epoch, roll_version, new_mark, now, #lost_list)
     .. table.concat(lost_list) .. (has_news and ARGV[4] or '')
   if type(redis.pcall('SPUBLISH', ARGV[3], notice)) == 'table' then unheard = 1 end
 end
