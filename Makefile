@@ -36,7 +36,7 @@ lint: setup ## Check the formatting, and run the linters and type checkers
 	$(VENV)/ruff check --config tools/ruff.toml examples tests tools
 	$(VENV)/ruff format --config tools/ruff.toml --check examples tests tools
 	$(VENV)/mypy --strict --cache-dir target/mypy examples/python tools
-	luacheck -q --std lua51 --read-globals redis struct KEYS ARGV -- src/store/redis/commit.lua
+	luacheck -q --config tools/luacheckrc src/store/redis/*.lua
 	shellcheck .ci/run tools/*.sh
 
 rewrite: ## Rewrite openapi/openapi.json and the transcripts from what the code does now

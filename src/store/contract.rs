@@ -11,7 +11,10 @@ use crate::lock::{Key, NodeId, Record, Stamp, StoreTime, Unreadable};
 /// The version of everything that is stored. Version 1 is upgraded, and any other is refused untouched.
 pub const FORMAT_VERSION: u32 = 2;
 
-/// One partition: a [`Header`], and records that can be changed together.
+/// How many shelves a partition's history has. Each has its own numbers and its own room.
+pub const SHELVES: usize = 6;
+
+/// One partition: a [`Header`], records that can be changed together, and a history.
 ///
 /// A store keeps these promises. [`Model`](super::Model) spells them out, and
 /// `tests/suite/conformance` holds every store to them.
@@ -25,6 +28,7 @@ pub const FORMAT_VERSION: u32 = 2;
 /// 4. **Nothing is sent twice, or to another server, unseen.** A broken connection fails a commit,
 ///    and its [`StoreError`] says whether that commit may still run.
 /// 5. **Notices are hints.** They come in the order of their commits, and any can be missed.
+/// 6. **The history never stops a commit.** It can be lost by itself, whole or in part.
 pub trait Store: Send + Sync + 'static {
     /// Makes the changes whose compare holds, and reports the others.
     ///
@@ -40,6 +44,13 @@ pub trait Store: Send + Sync + 'static {
         cursor: String,
         limit: usize,
     ) -> BoxFuture<'_, Result<Page, StoreError>>;
+
+    /// Up to `limit` entries with numbers above `after`: shelf by shelf, and the lowest first.
+    fn history(
+        &self,
+        after: [u64; SHELVES],
+        limit: usize,
+    ) -> BoxFuture<'_, Result<HistoryPage, StoreError>>;
 }
 
 /// What a store can do. What can change while it runs is in each [`Receipt`].
@@ -74,6 +85,27 @@ impl Backend {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StoreId(pub u64);
 
+/// Random bytes that only a store and its nodes know. The default stands for none yet.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Secret(pub [u8; 16]);
+
+impl Secret {
+    /// This one, unless it is none.
+    pub(super) fn or_else(self, other: impl FnOnce() -> Self) -> Self {
+        if self == Self::default() {
+            other()
+        } else {
+            self
+        }
+    }
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
 /// A stretch of time in which no record was lost. Each is random. The default stands for none yet.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Epoch(pub u64);
@@ -103,6 +135,8 @@ pub struct Commit {
     pub node: NodeId,
     /// The store's id as the sender knows it. A store that has lost its own takes it back.
     pub store_id: StoreId,
+    /// The store's secret as the sender knows it, which is taken back in the same way.
+    pub secret: Secret,
     /// The epoch that the sender knows.
     pub epoch: Epoch,
     /// The version of the roll that the sender knows.
@@ -137,6 +171,10 @@ pub struct Commit {
     pub changes: Vec<Change>,
     /// What to tell every node if the commit is applied. Empty for nothing.
     pub notes: Vec<u8>,
+    /// What to add to the history. Adding an entry counts as a write, and leaves a mark.
+    pub history: Vec<HistoryEntry>,
+    /// How many entries a shelf keeps, from 1 to 65,535. It is the same in every commit to a store.
+    pub shelf_size: u32,
 }
 
 impl Commit {
@@ -151,6 +189,22 @@ impl Commit {
             .iter()
             .any(|change| change.write != Write::Nothing)
     }
+
+    /// `shelf_size`, within its bounds.
+    pub(super) fn kept_on_a_shelf(&self) -> u16 {
+        self.shelf_size.clamp(1, u16::MAX.into()) as u16
+    }
+}
+
+/// Something to remember, which is opaque to the store.
+#[derive(Debug, Clone)]
+pub struct HistoryEntry {
+    /// It is dropped if a change of this group loses its compare.
+    pub group: u32,
+    /// Below [`SHELVES`]. The entry gets that shelf's next number, from 1.
+    pub shelf: u8,
+    /// The entry.
+    pub bytes: Arc<[u8]>,
 }
 
 /// Replaces the roll, which the store keeps as opaque bytes.
@@ -247,6 +301,8 @@ impl Receipt {
 pub struct Header {
     /// Tells this store from others.
     pub store_id: StoreId,
+    /// Made with the id. No API may show it.
+    pub secret: Secret,
     /// Changes whenever records may have been lost.
     pub epoch: Epoch,
     /// The epoch's roll call is over. On a store that is not shared there is none.
@@ -303,6 +359,15 @@ pub struct Page {
     pub records: Vec<(Key, Stored)>,
     /// Where to go on, unless the scan is complete.
     pub cursor: Option<String>,
+}
+
+/// Part of the history.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct HistoryPage {
+    /// The highest number on each shelf. It falls only after a loss.
+    pub last: [u64; SHELVES],
+    /// Each entry's shelf and number, and its bytes with its commit's stamp and time.
+    pub entries: Vec<(u8, u64, Stored)>,
 }
 
 /// Why a store gave no receipt. Each text names the cause and the fix.

@@ -6,7 +6,7 @@ use futures_util::future::{BoxFuture, ready};
 
 use super::{
     clock::SteadyClock,
-    contract::{Capabilities, Commit, Page, Receipt, Store, StoreError},
+    contract::{Capabilities, Commit, HistoryPage, Page, Receipt, SHELVES, Store, StoreError},
     host,
     model::Model,
 };
@@ -47,5 +47,13 @@ impl Store for MemoryStore {
             .model()
             .table()
             .scan(&prefix, &cursor, limit))))
+    }
+
+    fn history(
+        &self,
+        after: [u64; SHELVES],
+        limit: usize,
+    ) -> BoxFuture<'_, Result<HistoryPage, StoreError>> {
+        Box::pin(ready(Ok(self.model().history().page(after, limit))))
     }
 }

@@ -6,6 +6,7 @@ mod awake;
 mod clock;
 mod contract;
 mod file;
+mod history;
 mod host;
 mod location;
 mod memory;
@@ -18,9 +19,10 @@ mod table;
 pub use self::{
     contract::{
         Backend, Capabilities, Change, ClockSetting, Commit, Epoch, FORMAT_VERSION, Header,
-        LostCompare, Mark, Notice, Page, Receipt, RollState, RollWrite, Store, StoreError, StoreId,
-        Stored, Write,
+        HistoryEntry, HistoryPage, LostCompare, Mark, Notice, Page, Receipt, RollState, RollWrite,
+        SHELVES, Secret, Store, StoreError, StoreId, Stored, Write,
     },
+    history::History,
     location::Location,
     model::{Applied, Circumstances, Model},
     origin::{Origin, Uptime},

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use super::{
     contract::{
         Capabilities, Change, Commit, Epoch, Header, LostCompare, Mark, Notice, Receipt, RollState,
-        RollWrite, StoreId, Stored, Write,
+        RollWrite, Secret, StoreId, Stored, Write,
     },
+    history::History,
     table::Table,
 };
 use crate::{
@@ -28,6 +29,7 @@ pub struct Model {
     last_wall: StoreTime,
     watched_until: StoreTime,
     table: Table,
+    history: History,
     /// Who has the next write of a record, and until when.
     reservations: BTreeMap<Key, (NodeId, StoreTime)>,
 }
@@ -41,6 +43,8 @@ pub struct Circumstances {
     pub server: u64,
     /// Never 0. It names a new epoch or a new store.
     pub random: u64,
+    /// The secret for a store that has none, and is told of none.
+    pub secret: Secret,
 }
 
 /// What a commit gave.
@@ -63,19 +67,17 @@ impl Model {
             last_wall: StoreTime::ZERO,
             watched_until: StoreTime::ZERO,
             table: Table::default(),
+            history: History::default(),
             reservations: BTreeMap::new(),
         }
     }
 
     /// An embedded store with what it had saved.
-    pub(super) fn restored(store_id: StoreId, last_stamp: Stamp, table: Table) -> Self {
+    pub(super) fn restored(header: Header, table: Table, history: History) -> Self {
         Self {
-            header: Header {
-                store_id,
-                last_stamp,
-                ..Header::default()
-            },
+            header,
             table,
+            history,
             ..Self::new(Capabilities { shared: false })
         }
     }
@@ -83,6 +85,16 @@ impl Model {
     /// The records.
     pub fn table(&self) -> &Table {
         &self.table
+    }
+
+    /// The history.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// About how many bytes it takes to write the records and the history down.
+    pub(super) fn bytes(&self) -> usize {
+        self.table.bytes() + self.history.bytes()
     }
 
     /// Runs a commit, and shows each write that it makes to `on_write`.
@@ -98,6 +110,8 @@ impl Model {
         if begins_epoch {
             self.begin_epoch(commit, circumstances);
         }
+        let offered = || commit.secret.or_else(|| circumstances.secret);
+        self.header.secret = self.header.secret.or_else(offered);
         let now = self.tell_time(commit, circumstances.now, begins_epoch);
         if commit.watching && self.watched_until < now + WATCH_LIFE - HEARTBEAT {
             self.watched_until = now + WATCH_LIFE;
@@ -247,11 +261,11 @@ impl Model {
     ) -> Stamp {
         let mut lost_groups = lost_groups.to_vec();
         lost_groups.sort_unstable();
-        let has_won = |change: &&Change| lost_groups.binary_search(&change.group).is_err();
+        let has_won = |group| lost_groups.binary_search(&group).is_err();
         let floor = commit.roll.as_ref().map_or(0, |roll| roll.stamp_floor.0);
         let stamp = Stamp(now.as_micros().max(self.header.last_stamp.0 + 1).max(floor));
         let mut leaves_mark = commit.is_probe();
-        for change in commit.changes.iter().filter(has_won) {
+        for change in commit.changes.iter().filter(|change| has_won(change.group)) {
             let stored = match &change.write {
                 Write::Nothing => continue,
                 Write::Put(body) => Some(Stored {
@@ -264,6 +278,16 @@ impl Model {
             on_write(&change.key, stored.as_ref());
             self.reservations.remove(&change.key);
             self.table.set(change.key.clone(), stored);
+            leaves_mark = true;
+        }
+        for entry in commit.history.iter().filter(|entry| has_won(entry.group)) {
+            let stored = Stored {
+                stamp,
+                at: now,
+                body: entry.bytes.clone(),
+            };
+            self.history
+                .push(entry.shelf, stored, commit.kept_on_a_shelf());
             leaves_mark = true;
         }
         if leaves_mark {

@@ -315,6 +315,7 @@ impl Session {
         Commit {
             node: self.node,
             store_id: self.header().store_id,
+            secret: self.header().secret,
             epoch: self.header().epoch,
             roll_version: self.header().roll_version,
             seen: self.seen,

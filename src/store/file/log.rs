@@ -15,11 +15,18 @@ use super::{
     fault::Fault,
     folder::Folder,
     marker::Marker,
-    row::{self, Head, LOG_VERSION},
+    rewrite::Rewrite,
+    row::{self, Head, LOG_VERSION, Replayed},
 };
 use crate::{
     lock::Stamp,
-    store::{clock::SteadyClock, contract::StoreId, host::random_id, model::Model, table::Table},
+    store::{
+        clock::SteadyClock,
+        contract::{Header, StoreId},
+        history::History,
+        host::random_id,
+        model::Model,
+    },
 };
 
 /// A write that comes sooner than this after the last does not look for changed files first.
@@ -99,16 +106,16 @@ impl Log {
         Ok(Appended::Synced)
     }
 
-    /// Writes a new log with `table` in it, in place of whatever the folder has now.
-    pub fn rebuild(&mut self, table: &Table, last_stamp: Stamp) -> Result<(), String> {
+    /// Writes a new log with what `model` has, in place of whatever the folder has now.
+    pub fn rebuild(&mut self, model: &Model, last_stamp: Stamp) -> Result<(), String> {
         self.head.last_stamp = self.head.last_stamp.max(last_stamp);
-        let mut outcome = self.start_over(table);
+        let mut outcome = self.start_over(model);
         for _ in 1..REBUILD_TRIES {
             if matches!(outcome, Ok(()) | Err(Fault::TakenOver)) {
                 break;
             }
             std::thread::sleep(REBUILD_PAUSE);
-            outcome = self.start_over(table);
+            outcome = self.start_over(model);
         }
         outcome.map_err(|fault| self.explain(&fault))?;
         tracing::warn!(
@@ -141,28 +148,35 @@ impl Log {
             rewrite_row: 1,
             last_write: Instant::now(),
         };
-        let mut table = Table::default();
-        let mut bytes = log.replay(version, &mut table)?;
+        let mut replayed = Replayed::default();
+        let mut bytes = log.replay(version, &mut replayed)?;
         log.check_against(&marker)?;
         if let Some(last) = &log.head.clocks {
             log.clock = SteadyClock::resume(last);
         }
+        let header = Header {
+            store_id: StoreId(log.head.store_id),
+            secret: log.head.secret,
+            last_stamp: log.head.last_stamp,
+            ..Header::default()
+        };
+        let history = History::restored(replayed.history, replayed.shelf_size);
+        let model = Model::restored(header, replayed.table, history);
 
         log.head.marked_row = marker.synced_row;
         if version == LOG_VERSION {
             // Saves a new store's id, and shows now rather than later whether the disk takes writes.
             log.write(&Append::default())?;
         } else {
-            log.write_whole(&table)?;
-            bytes = table.bytes();
+            log.write_whole(&model)?;
+            bytes = model.bytes();
         }
         log.folder.sync()?;
         log.folder.watch()?;
-        let model = Model::restored(StoreId(log.head.store_id), log.head.last_stamp, table);
         Ok((log, model, bytes))
     }
 
-    fn replay(&mut self, version: u32, table: &mut Table) -> Result<usize, Fault> {
+    fn replay(&mut self, version: u32, replayed: &mut Replayed) -> Result<usize, Fault> {
         let mut statement = self
             .database
             .prepare("SELECT number, bytes FROM log ORDER BY number")?;
@@ -174,7 +188,7 @@ impl Log {
                 found.get_ref(1)?.as_blob().unwrap_or_default(),
             );
             let damaged = || Fault::Damaged(format!("write {number} fails its checksum"));
-            self.head = row::replay(version, row, table).ok_or_else(damaged)?;
+            self.head = row::replay(version, row, replayed).ok_or_else(damaged)?;
             if number != self.last_row + 1 {
                 unbroken_from = number;
             }
@@ -212,13 +226,13 @@ impl Log {
         saved.abs_diff(self.clock.ahead_of_wall()) > WALL_TOLERANCE
     }
 
-    fn start_over(&mut self, table: &Table) -> Result<(), Fault> {
+    fn start_over(&mut self, model: &Model) -> Result<(), Fault> {
         self.claim.remake_folder()?;
         let ahead = self.marker_at(self.last_row + 1);
         self.folder.start_over(self.head.store_id, &ahead)?;
         self.database = connect(&self.folder, true)?.0;
         self.folder.watch()?;
-        self.write_whole(table)?;
+        self.write_whole(model)?;
         self.folder.sync()?;
         match self.folder.took_the_write() {
             true => Ok(()),
@@ -241,17 +255,14 @@ impl Log {
         self.mark()
     }
 
-    /// Replaces every row by `table`, in today's format. A crash leaves the old log or the new.
-    fn write_whole(&mut self, table: &Table) -> Result<(), Fault> {
+    /// Replaces every row by what `model` has, in today's format. A crash leaves the old log or the new.
+    fn write_whole(&mut self, model: &Model) -> Result<(), Fault> {
         self.begin_without_rows_before(self.last_row + 1)?;
-        let mut cursor = Some(String::new());
-        while let Some(from) = cursor {
-            let (page, mut entries) = (table.scan("", &from, RECORDS_PER_ROW), Vec::new());
-            for (key, stored) in &page.records {
-                row::put(&mut entries, key, Some(stored));
-            }
+        let (mut rewrite, mut is_done) = (Rewrite::start(model), false);
+        while !is_done {
+            let mut entries = Vec::new();
+            is_done = rewrite.step(model, RECORDS_PER_ROW, &mut entries);
             self.insert(&entries)?;
-            cursor = page.cursor;
         }
         self.database
             .execute_batch(&format!("PRAGMA user_version = {LOG_VERSION}; COMMIT"))?;

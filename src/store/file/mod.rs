@@ -5,6 +5,7 @@ mod fault;
 mod folder;
 mod log;
 mod marker;
+mod rewrite;
 mod row;
 mod store;
 

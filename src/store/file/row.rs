@@ -1,17 +1,24 @@
 //! The bytes of one row of the log: a checksum, a [`Head`], and any number of entries.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
     lock::{Key, Stamp, StoreTime},
-    store::{clock::Reading, contract::Stored, table::Table},
+    store::{
+        clock::Reading,
+        contract::{SHELVES, Secret, Stored},
+        host::random_secret,
+        table::Table,
+    },
 };
 
 /// The format of the rows and of the marker.
 pub const LOG_VERSION: u32 = crate::store::contract::FORMAT_VERSION;
 
 /// About what a row takes on disk beside its entries.
-pub const OVERHEAD_BYTES: usize = 90;
+pub const OVERHEAD_BYTES: usize = 106;
 
 /// What a row says of the log as a whole.
 ///
@@ -26,6 +33,8 @@ pub struct Head {
     pub marked_row: i64,
     /// When it was written. Version 1 went by the wall clock, and saved none.
     pub clocks: Option<Reading>,
+    /// Version 1 had none, and gets a new one.
+    pub secret: Secret,
 }
 
 impl Head {
@@ -37,6 +46,7 @@ impl Head {
             first_row: 1,
             marked_row: 0,
             clocks: None,
+            secret: random_secret(),
         }
     }
 
@@ -59,13 +69,41 @@ impl Head {
 /// A key, and its new record or none.
 type Entry<'a, K> = (K, Option<(Stamp, StoreTime, &'a [u8])>);
 
+/// No key is empty, so an entry that starts with a length of 0 is one of the history.
+const HISTORY_TAG: u8 = 0;
+
+/// The tag, the size of a shelf, the shelf, the number, and what is kept under it.
+type HistoryEntry<S> = (u8, u16, u8, u64, S);
+
+/// What the rows so far add up to.
+#[derive(Default)]
+pub struct Replayed {
+    pub table: Table,
+    /// By shelf and number, as a rewrite copies old entries after newer ones.
+    pub history: BTreeMap<(u8, u64), Stored>,
+    pub shelf_size: u16,
+}
+
 pub fn put(entries: &mut Vec<u8>, key: &Key, stored: Option<&Stored>) {
     let entry: Entry<&Key> = (
         key,
         stored.map(|stored| (stored.stamp, stored.at, &*stored.body)),
     );
+    add(entries, &entry);
+}
+
+pub fn put_history(
+    entries: &mut Vec<u8>,
+    (shelf, number, stored): (u8, u64, &Stored),
+    shelf_size: u16,
+) {
+    let entry: HistoryEntry<&Stored> = (HISTORY_TAG, shelf_size, shelf, number, stored);
+    add(entries, &entry);
+}
+
+fn add(entries: &mut Vec<u8>, entry: &impl Serialize) {
     *entries =
-        postcard::to_extend(&entry, std::mem::take(entries)).expect("an entry always encodes");
+        postcard::to_extend(entry, std::mem::take(entries)).expect("an entry always encodes");
 }
 
 pub fn encode(head: &Head, entries: &[u8]) -> Vec<u8> {
@@ -78,16 +116,26 @@ pub fn encode(head: &Head, entries: &[u8]) -> Vec<u8> {
     row
 }
 
-/// Applies a row to `table`. Returns `None` if it is damaged.
-pub fn replay(version: u32, row: &[u8], table: &mut Table) -> Option<Head> {
+/// Applies a row to `replayed`. Returns `None` if it is damaged.
+pub fn replay(version: u32, row: &[u8], replayed: &mut Replayed) -> Option<Head> {
     let (checksum, rest) = row.split_first_chunk()?;
     if crc32fast::hash(rest) != u32::from_le_bytes(*checksum) {
         return None;
     }
     let (head, mut rest) = Head::take(version, rest).ok()?;
-    while !rest.is_empty() {
+    while let Some(&first) = rest.first() {
+        if first == HISTORY_TAG {
+            let ((_, size, shelf, number, stored), tail) =
+                postcard::take_from_bytes::<HistoryEntry<Stored>>(rest).ok()?;
+            if usize::from(shelf) >= SHELVES || number == 0 {
+                return None;
+            }
+            replayed.history.insert((shelf, number), stored);
+            (replayed.shelf_size, rest) = (size, tail);
+            continue;
+        }
         let ((key, record), tail) = postcard::take_from_bytes::<Entry<Key>>(rest).ok()?;
-        table.set(
+        replayed.table.set(
             key,
             record.map(|(stamp, at, body)| Stored {
                 stamp,

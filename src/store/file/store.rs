@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 
 use super::{
     log::{Append, Appended, Log},
+    rewrite::Rewrite,
     row,
 };
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
     store::{
         awake::give_way,
         clock::SteadyClock,
-        contract::{Commit, Page, Receipt, Store, StoreError},
+        contract::{Commit, HistoryPage, Page, Receipt, SHELVES, Store, StoreError},
         host,
         model::Model,
     },
@@ -49,8 +50,7 @@ struct State {
     clock: SteadyClock,
     last_stamp: Stamp,
     log_bytes: usize,
-    /// While the live records are being copied to the end of the log: the last key copied.
-    rewrite_cursor: Option<String>,
+    rewrite: Option<Rewrite>,
     /// After a failed write the table is ahead of the disk, so it must never answer again.
     failure: Option<String>,
 }
@@ -68,7 +68,7 @@ impl FileStore {
             clock: log.clock(),
             last_stamp: Stamp::ZERO,
             log_bytes,
-            rewrite_cursor: None,
+            rewrite: None,
             failure: None,
         }));
         let ((jobs, queue), shared) = (mpsc::channel(), state.clone());
@@ -118,6 +118,17 @@ impl Store for FileStore {
                 .map(|state| state.model.table().scan(&prefix, &cursor, limit)),
         ))
     }
+
+    fn history(
+        &self,
+        after: [u64; SHELVES],
+        limit: usize,
+    ) -> BoxFuture<'_, Result<HistoryPage, StoreError>> {
+        Box::pin(ready(
+            self.state()
+                .map(|state| state.model.history().page(after, limit)),
+        ))
+    }
 }
 
 impl State {
@@ -131,8 +142,13 @@ impl State {
         jobs: &mpsc::Sender<Job>,
     ) -> (Receipt, Option<oneshot::Receiver<Result<(), String>>>) {
         let mut append = Append::default();
+        let known = self.model.history().last();
         let log_write = |key: &_, stored: Option<&_>| row::put(&mut append.entries, key, stored);
         let receipt = host::commit(&mut self.model, &self.clock, commit, log_write);
+        let history = self.model.history();
+        for entry in history.after(known) {
+            row::put_history(&mut append.entries, entry, history.shelf_size());
+        }
         if append.entries.is_empty() && !commit.changes.is_empty() {
             return (receipt, None);
         }
@@ -142,7 +158,7 @@ impl State {
         let step = if commit.changes.is_empty() {
             2000
         } else {
-            2 * commit.changes.len()
+            2 * (commit.changes.len() + commit.history.len())
         };
         self.rewrite(&mut append, step);
         self.log_bytes +=
@@ -155,21 +171,12 @@ impl State {
 
     /// Copies some live records to the end of the log. After the last, what came before can go.
     fn rewrite(&mut self, append: &mut Append, step: usize) {
-        if self.rewrite_cursor.is_none()
-            && self.log_bytes > 2 * self.model.table().bytes() + LOG_SLACK_BYTES
-        {
-            (self.rewrite_cursor, self.log_bytes, append.starts_rewrite) =
-                (Some(String::new()), 0, true);
+        if self.rewrite.is_none() && self.log_bytes > 2 * self.model.bytes() + LOG_SLACK_BYTES {
+            (self.rewrite, self.log_bytes, append.starts_rewrite) =
+                (Some(Rewrite::start(&self.model)), 0, true);
         }
-        let Some(cursor) = &self.rewrite_cursor else {
-            return;
-        };
-        let page = self.model.table().scan("", cursor, step);
-        page.records
-            .iter()
-            .for_each(|(key, stored)| row::put(&mut append.entries, key, Some(stored)));
-        append.ends_rewrite = page.cursor.is_none();
-        self.rewrite_cursor = page.cursor;
+        let is_done = |rewrite: &mut Rewrite| rewrite.step(&self.model, step, &mut append.entries);
+        append.ends_rewrite = self.rewrite.take_if(is_done).is_some();
     }
 }
 
@@ -202,10 +209,10 @@ fn write_jobs(mut log: Log, queue: &mpsc::Receiver<Job>, state: &Mutex<State>) {
             let mut state = lock(state);
             // The table has the changes of every queued job, and of any rewrite under way.
             waiting.extend(queue.try_iter().map(|job| job.done));
-            let (table, last_stamp) = (state.model.table().clone(), state.last_stamp);
-            (state.rewrite_cursor, state.log_bytes) = (None, table.bytes());
+            let (model, last_stamp) = (state.model.clone(), state.last_stamp);
+            (state.rewrite, state.log_bytes) = (None, model.bytes());
             drop(state);
-            log.rebuild(&table, last_stamp)
+            log.rebuild(&model, last_stamp)
         });
         if let Err(failure) = &outcome {
             lock(state).failure = Some(failure.clone());

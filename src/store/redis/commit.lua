@@ -10,25 +10,27 @@
 -- ARGV[6]  a new roll, packed as ROLL below and followed by its members and its bytes, or ''
 -- ARGV[7]  the header's field, followed by n fields, n expected stamps ('' for absent)
 --          and n bodies ('' to compare only, '-' to delete)
+-- last     only if there is any: the entries for the history, as history.rs packs them
 --
 -- Returns the packed RECEIPT, the marks, the roll, and two items for each change that lost.
 --
 -- The header is HEADER, the marks and the roll. A value is VALUE and the body. While its next
 -- write is reserved, 'R', a deadline and a node stand in front. A stamp never starts with 'R'.
 
-local COMMIT = '>c8I8I8I8I8I8I8I8I8i8I8I8I4I4BBBBBB'
-local RECEIPT = '>I8I8I8I8I8I8I8I8I8i8BBB'
-local HEADER, HEADER_SIZE = '>c2I8I8I8I8i8I8I8I8Bc24c12I4', 107
+local COMMIT = '>c8I8I8I8I8I8I8I8I8i8I8I8I4I4c16BBBBBB'
+local RECEIPT = '>I8I8I8I8I8I8I8I8I8i8c16BBB'
+local HEADER, HEADER_SIZE = '>c2I8I8I8I8i8I8I8I8Bc24c12c16I4', 123
 local MARK, MARK_SIZE = '>c8I8I8', 24
 local ROLL, VALUE = '>BI8I4', '>I8I8I3I7'
-local CHUNK = 2000 -- `unpack` fails at about 8,000 values
+local NO_SECRET = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 local sub, max = string.sub, math.max
 
 local hash, identity, groups = KEYS[1], ARGV[2], ARGV[5]
 local node, known_id, known_epoch, known_roll, random, seen, known_mark, not_before, not_after,
-  known_offset, known_lag, pull_back, grants, reserve_for,
+  known_offset, known_lag, pull_back, grants, reserve_for, offered_secret,
   restart, answers, watching, with_events, check_identity, check_process = struct.unpack(COMMIT, ARGV[1])
-local n = (#ARGV - 7) / 3
+local n = math.floor((#ARGV - 7) / 3)
+local entries = ARGV[8 + 3 * n]
 
 -- values[1] is the header, and values[i + 1] the record of change i.
 local values = redis.call('HMGET', hash, unpack(ARGV, 7, 7 + math.min(n, CHUNK)))
@@ -38,14 +40,14 @@ for from = CHUNK + 1, n, CHUNK do
 end
 
 local id, epoch, roll_version, last, offset, lag, last_wall, watched_until, open = 0, 0, 0, 0, 0, 0, 0, 0, 0
-local server, process, marks, roll = identity, '------------', '', ''
+local server, process, secret, marks, roll = identity, '------------', NO_SECRET, '', ''
 local header = values[1]
 if header then
   if sub(header, 1, 2) ~= VERSION .. ' ' or #header < HEADER_SIZE then
     return redis.error_reply('FORMAT ' .. (string.match(header, '^%d+') or 'unknown'))
   end
   local _, size
-  _, id, epoch, roll_version, last, offset, lag, last_wall, watched_until, open, server, process, size =
+  _, id, epoch, roll_version, last, offset, lag, last_wall, watched_until, open, server, process, secret, size =
     struct.unpack(HEADER, header)
   marks, roll = sub(header, HEADER_SIZE + 1, HEADER_SIZE + size), sub(header, HEADER_SIZE + size + 1)
 end
@@ -73,6 +75,7 @@ if begins_epoch then
   if id == 0 then id = known_id ~= 0 and known_id or random end
   epoch, open, last, watched_until = random, 0, max(last, seen), 0
 end
+if secret == NO_SECRET then secret, dirty = offered_secret, true end
 
 -- What time is it?
 local time = redis.call('TIME')
@@ -93,6 +96,35 @@ local watched = watched_until > now
 local reply, puts, count, stamp, lost_list = { '', '', '' }, {}, 0, 0, {}
 local function put(field, value)
   puts[count + 1], puts[count + 2], count = field, value, count + 2
+end
+
+-- Adds the entries whose group has won, and says whether there are any. No fault of the history's
+-- hash may fail the commit. While the slot is on the move, a second such hash must not be made.
+local function add_history(lost_groups)
+  local history = hash .. ':history'
+  local may_create, size, at = struct.unpack('>BI2', entries)
+  local counters = redis.pcall('HMGET', history, '')[1]
+  local numbers = { 0, 0, 0, 0, 0, 0 }
+  if counters and #counters == COUNTERS_SIZE then numbers = { struct.unpack(COUNTERS, counters) } end
+  local slots, used, format = {}, 0, ENTRY .. 'c0'
+  while at <= #entries do
+    local group, shelf, bytes
+    group, shelf, bytes, at = struct.unpack('>c4BI4c0', entries, at)
+    if not (lost_groups and lost_groups[group]) then
+      local number = numbers[shelf] + 1
+      slots[used + 1] = struct.pack(SLOT, shelf, number % size)
+      slots[used + 2] = struct.pack(format, shelf, number, stamp, now, bytes)
+      numbers[shelf], used = number, used + 2
+    end
+  end
+  if used > 0 and (counters or may_create == 1) then
+    numbers[SHELVES + 1] = size
+    slots[used + 1], slots[used + 2] = '', struct.pack(COUNTERS, unpack(numbers))
+    for from = 1, used + 2, CHUNK do
+      redis.pcall('HSET', history, unpack(slots, from, math.min(used + 2, from + CHUNK - 1)))
+    end
+  end
+  return used > 0
 end
 
 if epoch == known_epoch and roll_version == known_roll and (mark or known_mark == 0)
@@ -139,6 +171,7 @@ if epoch == known_epoch and roll_version == known_roll and (mark or known_mark =
   for from = 1, #deletes, CHUNK do
     redis.call('HDEL', hash, unpack(deletes, from, math.min(#deletes, from + CHUNK - 1)))
   end
+  if entries and add_history(lost_groups) then leaves_mark = true end
   if leaves_mark then
     last, dirty = stamp + max(grants - 1, 0), true
     local own = struct.pack(MARK, node, stamp, answers == 1 and epoch or answered)
@@ -156,7 +189,7 @@ end
 
 if dirty then
   put(ARGV[7], struct.pack(HEADER, VERSION .. ' ', id, epoch, roll_version, last, offset, lag, wall,
-    watched_until, open, server, process, #marks) .. marks .. roll)
+    watched_until, open, server, process, secret, #marks) .. marks .. roll)
 end
 for from = 1, count, CHUNK do
   redis.call('HSET', hash, unpack(puts, from, math.min(count, from + CHUNK - 1)))
@@ -172,6 +205,6 @@ if begins_epoch or has_news then
 end
 
 reply[1] = struct.pack(RECEIPT, random, id, epoch, roll_version, last, now, stamp, mark or 0, lag, offset,
-  open, watched and 1 or 0, unheard)
+  secret, open, watched and 1 or 0, unheard)
 if n == 0 or stamp == 0 then reply[2], reply[3] = marks, roll end
 return reply

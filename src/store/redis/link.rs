@@ -152,7 +152,8 @@ impl Link {
         };
         tokio::try_join!(
             link.send(link.strict.load(), None),
-            link.send(link.lenient.load(), None)
+            link.send(link.lenient.load(), None),
+            link.send(Script::history().load(), None)
         )
         .map_err(|fault| fault.error)?;
         Ok(link)
@@ -299,6 +300,7 @@ impl Link {
                 identity: identity.clone(),
                 check_identity: true,
                 check_process: self.without_wait,
+                is_importing: self.asking,
             },
             Identity::MadeUp {
                 identity,
@@ -307,6 +309,7 @@ impl Link {
                 identity: identity.clone(),
                 check_identity: !std::mem::replace(announced, true),
                 check_process: false,
+                is_importing: self.asking,
             },
         }
     }

@@ -6,6 +6,7 @@
 mod cluster;
 mod connection;
 mod dial;
+mod history;
 mod link;
 mod locator;
 mod options;

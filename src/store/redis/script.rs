@@ -1,17 +1,18 @@
-//! Speaks to `commit.lua` and `upgrade.lua`: packs their arguments, and unpacks replies and notices.
+//! Speaks to the Lua scripts: packs their arguments, and unpacks replies and notices.
 
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
 use redis::{Cmd, Value};
 
-use super::value;
+use super::{history, value};
 use crate::{
     lock::{NodeId, Stamp, StoreTime},
     store::contract::{
         ClockSetting, Commit, Epoch, FORMAT_VERSION, Header, LostCompare, Mark, Notice, Receipt,
-        RollState, RollWrite, StoreId, Write,
+        RollState, RollWrite, SHELVES, Secret, StoreId, Write,
     },
+    store::host::random_secret,
     timing::{CLOCK_MARGIN, HEARTBEAT, LONGEST_RESERVATION, WATCH_LIFE},
 };
 
@@ -33,6 +34,8 @@ pub struct Target {
     pub check_identity: bool,
     /// The script should ask the server itself whether it is still the same process.
     pub check_process: bool,
+    /// It is importing the slot, so the history may still be on another server.
+    pub is_importing: bool,
 }
 
 pub struct Script {
@@ -61,11 +64,21 @@ impl Script {
         for (name, span) in spans {
             text += &format!("local {name} = {}\n", span.as_micros());
         }
-        Self::new(allow_oom, &(text + include_str!("commit.lua")))
+        Self::new(
+            allow_oom,
+            &(text + history::LAYOUT + include_str!("commit.lua")),
+        )
     }
 
     pub fn upgrade() -> Self {
         Self::new(true, include_str!("upgrade.lua"))
+    }
+
+    pub fn history() -> Self {
+        Self::new(
+            true,
+            &[history::LAYOUT, include_str!("history.lua")].concat(),
+        )
     }
 
     /// The first line makes a demoted primary refuse the script.
@@ -91,6 +104,16 @@ impl Script {
             .arg(identity)
             .arg(u8::from(is_loss));
         call.arg(format!("{identity}{identity:.12}"));
+        call
+    }
+
+    pub fn call_history(&self, names: &Names, after: [u64; SHELVES], limit: usize) -> Cmd {
+        let mut call = redis::cmd("EVALSHA");
+        call.arg(&self.hash)
+            .arg(1)
+            .arg(&names.hash)
+            .arg(limit)
+            .arg(&after[..]);
         call
     }
 
@@ -139,12 +162,15 @@ impl Script {
                 }
             };
         }
+        if !commit.history.is_empty() {
+            call.arg(&history::pack(commit, !target.is_importing)[..]);
+        }
         call
     }
 }
 
 fn pack_beliefs(commit: &Commit, target: &Target, nonce: u64) -> Vec<u8> {
-    let mut packed = Vec::with_capacity(112);
+    let mut packed = Vec::with_capacity(128);
     let numbers = [
         commit.node.0,
         commit.store_id.0,
@@ -162,6 +188,7 @@ fn pack_beliefs(commit: &Commit, target: &Target, nonce: u64) -> Vec<u8> {
     packed.extend(numbers.into_iter().flat_map(u64::to_be_bytes));
     packed.put_u32(commit.grants);
     packed.put_u32(commit.reserve_for.as_micros() as u32);
+    packed.extend(commit.secret.or_else(random_secret).0);
     let flags = [
         commit.restart,
         commit.answers,
@@ -209,7 +236,7 @@ pub fn receipt(reply: Value, commit: &Commit, nonce: u64) -> Option<Receipt> {
         lag,
         offset,
     ] = numbers(&mut packed)?;
-    let &[open, watched, unheard] = packed else {
+    let (&secret, &[open, watched, unheard]) = packed.split_first_chunk()? else {
         return None;
     };
     let roll = (commit.is_probe() || stamp == 0).then(|| RollState {
@@ -219,6 +246,7 @@ pub fn receipt(reply: Value, commit: &Commit, nonce: u64) -> Option<Receipt> {
     Some(Receipt {
         header: Header {
             store_id: StoreId(store_id),
+            secret: Secret(secret),
             epoch: Epoch(epoch),
             open: open == 1,
             roll_version: Stamp(roll_version),

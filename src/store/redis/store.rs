@@ -7,16 +7,17 @@ use tokio::sync::mpsc;
 
 use super::{
     dial::Dialer,
+    history,
     link::{Fault, Link, Primary},
     locator::Locator,
     options::RedisOptions,
     replicas::Replicas,
     scan,
-    script::Names,
+    script::{Names, Script},
     url::{Address, Kind, RedisUrl},
 };
 use crate::store::contract::{
-    Backend, Capabilities, Commit, Notice, Page, Receipt, Store, StoreError,
+    Backend, Capabilities, Commit, HistoryPage, Notice, Page, Receipt, SHELVES, Store, StoreError,
 };
 
 /// The hash tags of the partitions on Cluster, with their slots: one in each sixteenth of the
@@ -43,6 +44,7 @@ const CLUSTER_TAGS: [(u16, u16); 16] = [
 struct RedisStore {
     names: Names,
     partition: usize,
+    history_script: Script,
     dialer: Arc<Dialer>,
     locator: Arc<Locator>,
     notices: mpsc::UnboundedSender<Notice>,
@@ -85,6 +87,7 @@ pub async fn open(url: &RedisUrl, options: &RedisOptions) -> Result<Vec<Backend>
         let store = Arc::new(RedisStore {
             names,
             partition,
+            history_script: Script::history(),
             dialer,
             locator,
             notices,
@@ -127,11 +130,23 @@ impl Store for RedisStore {
         cursor: String,
         limit: usize,
     ) -> BoxFuture<'_, Result<Page, StoreError>> {
-        let link = self.state().link.clone();
         Box::pin(async move {
-            let link =
-                link.ok_or_else(|| StoreError::Unreached("not connected to Redis".into()))?;
+            let link = self.link()?;
             scan::page(&link, &self.names.hash, &prefix, &cursor, limit).await
+        })
+    }
+
+    fn history(
+        &self,
+        after: [u64; SHELVES],
+        limit: usize,
+    ) -> BoxFuture<'_, Result<HistoryPage, StoreError>> {
+        Box::pin(async move {
+            let call = self.history_script.call_history(&self.names, after, limit);
+            let reply = self.link()?.send(call, None).await;
+            history::page(reply.map_err(|fault| fault.error)?).ok_or_else(|| {
+                StoreError::Unreached("Redis sent a reply that is no history".into())
+            })
         })
     }
 }
@@ -141,6 +156,12 @@ impl RedisStore {
         self.state
             .lock()
             .expect("nothing panics while it holds the state")
+    }
+
+    /// Only a commit connects, so that the service hears of every new link.
+    fn link(&self) -> Result<Arc<Link>, StoreError> {
+        let link = self.state().link.clone();
+        link.ok_or_else(|| StoreError::Unreached("not connected to Redis".into()))
     }
 
     async fn try_commit(&self, commit: &Commit) -> Result<Receipt, Fault> {

@@ -29,5 +29,6 @@ if not is_loss then
 end
 
 redis.call('HSET', KEYS[1], ARGV[1],
-  struct.pack('>c2I8I8I8I8i8I8I8I8Bc36I4', '2 ', id, epoch, 0, last, 0, 0, now, 0, is_loss and 0 or 1, ARGV[4], 0))
+  struct.pack('>c2I8I8I8I8i8I8I8I8Bc36c16I4', '2 ', id, epoch, 0, last, 0, 0, now, 0, is_loss and 0 or 1, ARGV[4],
+    string.rep('\0', 16), 0))
 return 1

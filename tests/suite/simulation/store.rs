@@ -10,8 +10,8 @@ use futures_util::future::BoxFuture;
 use latchd::{
     lock::StoreTime,
     store::{
-        self, Applied, Capabilities, Circumstances, Commit, Model, Notice, Page, Receipt, Store,
-        StoreError,
+        self, Applied, Capabilities, Circumstances, Commit, HistoryPage, Model, Notice, Page,
+        Receipt, SHELVES, Secret, Store, StoreError,
     },
     timing::REPLY_TIMEOUT,
 };
@@ -201,6 +201,7 @@ impl Backend {
             now,
             server: *server,
             random: self.rng.u64(1..1 << 48),
+            secret: Secret(u128::from(now.as_micros()).to_le_bytes()),
         };
         let mut wrote_long_lease = false;
         let Applied {
@@ -291,6 +292,16 @@ impl Connection {
         }
     }
 
+    async fn read<T>(&self, read: impl FnOnce(&Model) -> T) -> Result<T, StoreError> {
+        let delay = self.backend.lock().links[self.link].delay;
+        let found = read(&self.backend.lock().partitions[self.partition].model);
+        pause(delay).await;
+        let is_up = self.backend.lock().links[self.link].state == LinkState::Up;
+        is_up
+            .then_some(found)
+            .ok_or_else(|| StoreError::Unreached("refused".into()))
+    }
+
     async fn thaw(&self) {
         self.wait_out(|backend| backend.links[self.link].frozen_until)
             .await;
@@ -341,18 +352,15 @@ impl Store for Connection {
         cursor: String,
         limit: usize,
     ) -> BoxFuture<'_, Result<Page, StoreError>> {
-        Box::pin(async move {
-            let delay = self.backend.lock().links[self.link].delay;
-            let page = self.backend.lock().partitions[self.partition]
-                .model
-                .table()
-                .scan(&prefix, &cursor, limit.min(3));
-            pause(delay).await;
-            let is_up = self.backend.lock().links[self.link].state == LinkState::Up;
-            is_up
-                .then_some(page)
-                .ok_or_else(|| StoreError::Unreached("refused".into()))
-        })
+        Box::pin(self.read(move |model| model.table().scan(&prefix, &cursor, limit.min(3))))
+    }
+
+    fn history(
+        &self,
+        after: [u64; SHELVES],
+        limit: usize,
+    ) -> BoxFuture<'_, Result<HistoryPage, StoreError>> {
+        Box::pin(self.read(move |model| model.history().page(after, limit)))
     }
 }
 

@@ -283,6 +283,7 @@ impl Cluster {
     pub async fn move_a_slot(&self, from: usize, to: usize, midway: impl Future<Output = ()>) {
         let (source, target) = (&self.servers[from], &self.servers[to]);
         let hash: String = source.run("RANDOMKEY").await;
+        let hash = hash.trim_end_matches(":history");
         let slot: u16 = source.run(&format!("CLUSTER KEYSLOT {hash}")).await;
         let (source_id, target_id): (String, String) = (
             source.run("CLUSTER MYID").await,
@@ -298,6 +299,12 @@ impl Cluster {
             .exec(&format!("MIGRATE 127.0.0.1 {} {hash} 0 5000", target.port))
             .await;
         midway.await;
+        source
+            .exec(&format!(
+                "MIGRATE 127.0.0.1 {} {hash}:history 0 5000",
+                target.port
+            ))
+            .await;
         for server in [target, source] {
             server
                 .exec(&format!("CLUSTER SETSLOT {slot} NODE {target_id}"))
