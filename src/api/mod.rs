@@ -1,11 +1,13 @@
 //! What travels over HTTP. The server, the client and the OpenAPI document share these types.
 
+mod batch;
 mod params;
 mod path;
 mod problem;
 mod replies;
 mod span;
 
+pub use batch::{Call, CallBody, CallReply, MAX_CALLS, Op, Target};
 pub use params::{
     AcquireParams, EventParams, ListParams, NoParams, ReleaseParams, RenewParams, WithKeys,
 };

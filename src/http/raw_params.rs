@@ -28,9 +28,7 @@ impl<'a> RawParams<'a> {
     pub fn gather(query: &'a str, body: &'a [u8]) -> Result<Self, Invalid> {
         let mut params = Self::default();
         params.add_form(query)?;
-        let body = str::from_utf8(body)
-            .map_err(|_| Invalid("the body is not UTF-8; save it as that".into()))?;
-        let body = body.trim_start_matches('\u{feff}').trim_ascii();
+        let body = body_text(body)?;
         if body.starts_with('{') {
             params.add_json(body)?;
         } else {
@@ -39,16 +37,31 @@ impl<'a> RawParams<'a> {
         Ok(params)
     }
 
+    /// The members of one JSON object.
+    pub(super) fn from_json(object: &'a str) -> Result<Self, Invalid> {
+        let mut params = Self::default();
+        params.add_json(object)?;
+        Ok(params)
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(other, _)| other == name)
+    }
+
+    /// Takes out one parameter.
+    pub(super) fn take(&mut self, name: &str) -> Option<Cow<'a, str>> {
+        let position = self.0.iter().position(|(other, _)| other == name)?;
+        Some(self.0.remove(position).1)
+    }
+
     /// Takes out `keys`, a JSON array.
     pub fn take_keys(&mut self) -> Result<Vec<Key>, Invalid> {
         let example = r#"a JSON array of keys, such as ["a","b"]"#;
-        let position = self.0.iter().position(|(name, _)| name == "keys");
-        let Some(position) = position else {
+        let Some(keys) = self.take("keys") else {
             return Err(Invalid(format!(
                 "`keys` is missing; give {example}, or put one key in the path"
             )));
         };
-        let (_, keys) = self.0.remove(position);
         let keys: Vec<Text> = serde_json::from_str(&keys)
             .map_err(|_| Invalid(format!("`keys` must be {example}")))?;
         if keys.is_empty() {
@@ -134,6 +147,13 @@ impl<'a> RawParams<'a> {
         }
         Ok(())
     }
+}
+
+/// A body, less the mark and the space that editors put round it.
+pub fn body_text(body: &[u8]) -> Result<&str, Invalid> {
+    let text = str::from_utf8(body)
+        .map_err(|_| Invalid("the body is not UTF-8; save it as that".into()))?;
+    Ok(text.trim_start_matches('\u{feff}').trim_ascii())
 }
 
 /// Unlike the usual form decoder, it does not turn bad UTF-8 into U+FFFD, which would merge keys.

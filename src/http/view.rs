@@ -12,7 +12,7 @@ use axum::{
 use serde::Serialize;
 
 use crate::{
-    api::{self, Timestamp},
+    api::{self, CallBody, Target, Timestamp},
     lock::{Claim, Key, StoreTime},
     service::{Grant, KeyState},
 };
@@ -31,8 +31,38 @@ pub fn json(status: StatusCode, body: &impl Serialize) -> Response {
     response
 }
 
+/// A grant, in the shape that goes with what was asked for.
+pub fn grant(target: Target, grant: &Grant) -> CallBody {
+    let term = term(grant);
+    match target {
+        Target::Key(key) => {
+            let fence = Some(fence(grant));
+            CallBody::Grant(api::Grant { key, fence, term })
+        }
+        Target::Keys(keys) => {
+            let fences = fences(grant);
+            CallBody::SetGrant(api::SetGrant { keys, fences, term })
+        }
+    }
+}
+
+/// The grant that `fail_open` makes up, without the store.
+pub fn degraded_grant(target: Target, claim: Claim) -> CallBody {
+    let term = degraded_term(claim);
+    match target {
+        Target::Key(key) => {
+            let fence = None;
+            CallBody::Grant(api::Grant { key, fence, term })
+        }
+        Target::Keys(keys) => {
+            let fences = keys.iter().map(|key| (key.clone(), None)).collect();
+            CallBody::SetGrant(api::SetGrant { keys, fences, term })
+        }
+    }
+}
+
 /// Times are rounded down, so that a client never counts on more than it has.
-pub fn term(grant: &Grant) -> api::Term {
+fn term(grant: &Grant) -> api::Term {
     let holder = &grant.holders[0].1;
     let ends = grant
         .holders
@@ -50,8 +80,7 @@ pub fn term(grant: &Grant) -> api::Term {
     }
 }
 
-/// The term of a grant that `fail_open` makes up, without the store.
-pub fn degraded_term(claim: Claim) -> api::Term {
+fn degraded_term(claim: Claim) -> api::Term {
     let ttl = claim.ttl.duration();
     api::Term {
         lease: claim.lease,
@@ -65,12 +94,12 @@ pub fn degraded_term(claim: Claim) -> api::Term {
 }
 
 /// The fence of a grant of one key.
-pub fn fence(grant: &Grant) -> u64 {
+fn fence(grant: &Grant) -> u64 {
     let (_, holder) = &grant.holders[0];
     holder.fence.get()
 }
 
-pub fn fences(grant: &Grant) -> BTreeMap<Key, Option<u64>> {
+fn fences(grant: &Grant) -> BTreeMap<Key, Option<u64>> {
     grant
         .holders
         .iter()

@@ -2,6 +2,7 @@
 
 mod access;
 mod base_path;
+mod batch;
 mod behaviour;
 mod chaos;
 mod commands;

@@ -3,7 +3,8 @@
 
 mod body;
 mod caller;
+mod calls;
 mod key;
 mod params;
 
-pub use self::{caller::Caller, key::KeyPath, params::Params};
+pub use self::{caller::Caller, calls::Calls, key::KeyPath, params::Params};

@@ -42,7 +42,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for WithKeys<T> {
 }
 
 /// Merges duplicates, and keeps the order.
-fn distinct(keys: Vec<Key>, max_keys: usize) -> Result<Vec<Key>, Failure> {
+pub fn distinct(keys: Vec<Key>, max_keys: usize) -> Result<Vec<Key>, Failure> {
     let keys: IndexSet<Key, foldhash::fast::RandomState> = keys.into_iter().collect();
     let count = keys.len();
     if count > max_keys {

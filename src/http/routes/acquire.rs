@@ -1,8 +1,6 @@
 //! Takes one key, or a set.
 
-use std::sync::Arc;
-
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     extract::State,
@@ -10,23 +8,22 @@ use axum::{
     response::Response,
 };
 use percent_encoding::utf8_percent_encode;
-use serde::Serialize;
 
 use super::{
     checks,
     errors::{AcquireErrors, CommonErrors},
 };
 use crate::{
-    api::{self, AcquireParams, SetGrant, WithKeys},
+    api::{self, AcquireParams, CallBody, SetGrant, Target, WithKeys},
     http::{
         app::App,
         extractors::{Caller, KeyPath, Params},
         failure::Failure,
-        tokens::Role,
+        tokens::{Role, Token},
         view,
     },
-    lock::{Key, Keys, Lease},
-    service::{Grant, Refusal},
+    lock::{Key, Lease},
+    service::Refusal,
 };
 
 /// A set with more bytes of keys is left out of its `Location`, which proxies would refuse.
@@ -51,12 +48,8 @@ pub async fn acquire_lock(
     KeyPath { key }: KeyPath,
     Params(params): Params<AcquireParams>,
 ) -> Result<Response, Failure> {
-    let keys = Keys::from([key.clone()]);
-    token.allow(Role::Lock, &keys)?;
-    let (term, grant) = acquire(&app, keys, params).await?;
-    let fence = grant.as_ref().map(view::fence);
-    let location = is_new(grant.as_ref()).then(|| lock_location(&app.base_path, &key, &term.lease));
-    Ok(reply(location, &api::Grant { key, fence, term }))
+    let (status, grant) = acquire(&app, &token, Target::Key(key), params).await?;
+    Ok(reply(&app.base_path, status, &grant))
 }
 
 /// Take a set of locks
@@ -78,35 +71,33 @@ pub async fn acquire_set(
     Caller(token): Caller,
     WithKeys { keys, params }: WithKeys<AcquireParams>,
 ) -> Result<Response, Failure> {
-    token.allow(Role::Lock, &keys)?;
-    let (term, grant) = acquire(&app, keys.clone().into(), params).await?;
-    let fences = match &grant {
-        Some(grant) => view::fences(grant),
-        None => keys.iter().map(|key| (key.clone(), None)).collect(),
-    };
-    let location = is_new(grant.as_ref()).then(|| set_location(&app.base_path, &keys, &term.lease));
-    Ok(reply(location, &SetGrant { keys, fences, term }))
+    let (status, grant) = acquire(&app, &token, Target::Keys(keys), params).await?;
+    Ok(reply(&app.base_path, status, &grant))
 }
 
-/// A degraded term has no grant behind it.
-async fn acquire(
+/// The status is 201 for a new lease, and otherwise 200.
+pub async fn acquire(
     app: &App,
-    keys: Keys,
+    token: &Token,
+    target: Target,
     params: AcquireParams,
-) -> Result<(api::Term, Option<Grant>), Failure> {
+) -> Result<(StatusCode, CallBody), Failure> {
+    let keys = target.keys();
+    token.allow(Role::Lock, &keys)?;
     let fail_open = params.fail_open == Some(true);
     let request = checks::acquire(params, app.service.limits().max_holders)?;
     let waits = request.wait > Duration::ZERO;
     let degraded_claim = fail_open.then(|| request.claim.clone());
 
     let refusal = match app.service.acquire(keys, request).await {
-        Ok(grant) => return Ok((view::term(&grant), Some(grant))),
+        Ok(grant) if grant.repeat => return Ok((StatusCode::OK, view::grant(target, &grant))),
+        Ok(grant) => return Ok((StatusCode::CREATED, view::grant(target, &grant))),
         Err(refusal) => refusal,
     };
     let unreachable = matches!(&refusal, Refusal::Unavailable(outage, _) if outage.unreachable);
     if unreachable && let Some(claim) = degraded_claim {
         app.metrics.degraded_grants.inc();
-        return Ok((view::degraded_term(claim), None));
+        return Ok((StatusCode::OK, view::degraded_grant(target, claim)));
     }
     let mut failure = Failure::from(refusal);
     if !waits {
@@ -116,17 +107,19 @@ async fn acquire(
     Err(failure)
 }
 
-fn is_new(grant: Option<&Grant>) -> bool {
-    grant.is_some_and(|grant| !grant.repeat)
-}
-
-/// Only a new lease has a `location`.
-fn reply(location: Option<String>, body: &impl Serialize) -> Response {
-    let Some(location) = location else {
-        return view::json(StatusCode::OK, body);
+/// Only a new lease has a `Location`.
+fn reply(base_path: &str, status: StatusCode, grant: &CallBody) -> Response {
+    let mut response = view::json(status, grant);
+    let location = match (status, grant) {
+        (StatusCode::CREATED, CallBody::Grant(grant)) => {
+            lock_location(base_path, &grant.key, &grant.term.lease)
+        }
+        (StatusCode::CREATED, CallBody::SetGrant(grant)) => {
+            set_location(base_path, &grant.keys, &grant.term.lease)
+        }
+        _ => return response,
     };
     let location = HeaderValue::try_from(location).expect("the location is percent-encoded");
-    let mut response = view::json(StatusCode::CREATED, body);
     response.headers_mut().insert(header::LOCATION, location);
     response
 }

@@ -1,6 +1,7 @@
 //! The API's handlers, a file for each operation. Their doc comments are the OpenAPI document.
 
 mod acquire;
+mod batch;
 mod checks;
 mod cursor;
 mod errors;

@@ -8,6 +8,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use futures_util::FutureExt;
 use tower_http::request_id::RequestId;
 
 use super::{
@@ -40,8 +41,8 @@ pub async fn release_lock(
     id: Option<Extension<RequestId>>,
     KeyPath { key }: KeyPath,
     Params(params): Params<ReleaseParams>,
-) -> Result<Response, Failure> {
-    release(app, token, id, [key].into(), params).await
+) -> Response {
+    reply(&app, &token, id, [key].into(), params).await
 }
 
 /// Release a set
@@ -58,17 +59,36 @@ pub async fn release_set(
     Caller(token): Caller,
     id: Option<Extension<RequestId>>,
     WithKeys { keys, params }: WithKeys<ReleaseParams>,
-) -> Result<Response, Failure> {
-    release(app, token, id, keys.into(), params).await
+) -> Response {
+    reply(&app, &token, id, keys.into(), params).await
 }
 
-async fn release(
-    app: Arc<App>,
-    token: Arc<Token>,
+async fn reply(
+    app: &Arc<App>,
+    token: &Arc<Token>,
     id: Option<Extension<RequestId>>,
     keys: Keys,
     params: ReleaseParams,
-) -> Result<Response, Failure> {
+) -> Response {
+    let id = id_for(id, params.force == Some(true));
+    let outcome = release(app, token, id.as_ref(), keys, params).await;
+    let header = id.map(|id| [(REQUEST_ID, id.into_header_value())]);
+    (header, outcome).into_response()
+}
+
+/// A force is logged at any level, so a request that `forces` always needs an id.
+pub fn id_for(given: Option<Extension<RequestId>>, forces: bool) -> Option<RequestId> {
+    let given = given.map(|Extension(id)| id);
+    given.or_else(|| forces.then(new_request_id))
+}
+
+pub async fn release(
+    app: &Arc<App>,
+    token: &Arc<Token>,
+    id: Option<&RequestId>,
+    keys: Keys,
+    params: ReleaseParams,
+) -> Result<StatusCode, Failure> {
     let forces = params.force == Some(true);
     let role = if forces { Role::Admin } else { Role::Lock };
     token.allow(role, &keys)?;
@@ -81,14 +101,17 @@ async fn release(
         (Some(lease), false, None) => {
             let lift = params.min_hold.is_some();
             app.service.release(keys, lease, lift).await?;
-            Ok(StatusCode::NO_CONTENT.into_response())
+            Ok(StatusCode::NO_CONTENT)
         }
         (None, true, fence) => {
-            // A force is logged at any level, so it always needs an id.
-            let id = id.map_or_else(new_request_id, |Extension(id)| id);
-            // In a task of its own, so that hanging up cannot keep it out of the log.
-            let forcing = tokio::spawn(force(app, token, id, keys, fence));
-            forcing.await.map_err(|_| Refusal::ShuttingDown(None))?
+            let mut forcing = Box::pin(force(app.clone(), token.clone(), id.cloned(), keys, fence));
+            // It starts here, so that it keeps its turn in a batch. It goes on in a task of its own,
+            // so that hanging up cannot keep it out of the log.
+            if let Some(outcome) = (&mut forcing).now_or_never() {
+                return outcome;
+            }
+            let outcome = tokio::spawn(forcing).await;
+            outcome.map_err(|_| Refusal::ShuttingDown(None))?
         }
         (Some(_), true, _) => Err(Failure::invalid(
             "`force` ends other people's leases, and `lease` your own; give one of them",
@@ -105,10 +128,10 @@ async fn release(
 async fn force(
     app: Arc<App>,
     token: Arc<Token>,
-    id: RequestId,
+    id: Option<RequestId>,
     keys: Keys,
     fence: Option<u64>,
-) -> Result<Response, Failure> {
+) -> Result<StatusCode, Failure> {
     if fence.is_some() && keys.len() > 1 {
         return Err(Failure::invalid(
             "a `fence` belongs to one key; force the keys one by one",
@@ -122,8 +145,7 @@ async fn force(
         Ok(_) => "done",
         Err(Failure(problem)) => problem.code.into(),
     };
-    let id = id.into_header_value();
-    let request_id = id.to_str().ok();
+    let request_id = id.as_ref().and_then(|id| id.header_value().to_str().ok());
     tracing::warn!(
         token = token.name,
         ?keys,
@@ -132,5 +154,5 @@ async fn force(
         request_id,
         "force"
     );
-    Ok(([(REQUEST_ID, id)], outcome).into_response())
+    outcome
 }

@@ -9,7 +9,7 @@ use super::{
     errors::{CommonErrors, NotHeld},
 };
 use crate::{
-    api::{self, RenewParams, SetGrant, WithKeys},
+    api::{self, CallBody, RenewParams, SetGrant, Target, WithKeys},
     http::{
         app::App,
         extractors::{Caller, KeyPath, Params},
@@ -17,8 +17,6 @@ use crate::{
         tokens::{Role, Token},
         view,
     },
-    lock::Keys,
-    service::Grant,
 };
 
 /// Renew a lease
@@ -34,13 +32,8 @@ pub async fn renew_lock(
     KeyPath { key }: KeyPath,
     Params(params): Params<RenewParams>,
 ) -> Result<Response, Failure> {
-    let grant = renew(&app, &token, [key.clone()].into(), params).await?;
-    let body = api::Grant {
-        key,
-        fence: Some(view::fence(&grant)),
-        term: view::term(&grant),
-    };
-    Ok(view::json(StatusCode::OK, &body))
+    let grant = renew(&app, &token, Target::Key(key), params).await?;
+    Ok(view::json(StatusCode::OK, &grant))
 }
 
 /// Renew a set
@@ -57,22 +50,19 @@ pub async fn renew_set(
     Caller(token): Caller,
     WithKeys { keys, params }: WithKeys<RenewParams>,
 ) -> Result<Response, Failure> {
-    let grant = renew(&app, &token, keys.clone().into(), params).await?;
-    let body = SetGrant {
-        keys,
-        fences: view::fences(&grant),
-        term: view::term(&grant),
-    };
-    Ok(view::json(StatusCode::OK, &body))
+    let grant = renew(&app, &token, Target::Keys(keys), params).await?;
+    Ok(view::json(StatusCode::OK, &grant))
 }
 
-async fn renew(
+pub async fn renew(
     app: &App,
     token: &Token,
-    keys: Keys,
+    target: Target,
     params: RenewParams,
-) -> Result<Grant, Failure> {
+) -> Result<CallBody, Failure> {
+    let keys = target.keys();
     token.allow(Role::Lock, &keys)?;
     let ttl = checks::ttl(params.ttl)?;
-    Ok(app.service.renew(keys, params.lease, ttl).await?)
+    let grant = app.service.renew(keys, params.lease, ttl).await?;
+    Ok(view::grant(target, &grant))
 }

@@ -12,7 +12,7 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{acquire, events, inspect, list, probes, release, renew};
+use super::{acquire, batch, events, inspect, list, probes, release, renew};
 use crate::{
     api::{LockEvent, Problem},
     http::app::App,
@@ -30,6 +30,7 @@ use crate::{
     tags(
         (name = "locks", description = "One key: exclusive, shared or a semaphore"),
         (name = "sets", description = "Many keys under one lease"),
+        (name = "batches", description = "Many calls in one request"),
         (name = "events", description = "Changes as they happen"),
         (name = "operations", description = "Health and metrics"),
     ),
@@ -55,6 +56,7 @@ fn routes_and_document() -> (Router<Arc<App>>, openapi::OpenApi) {
             release::release_set,
             list::list_locks
         ))
+        .routes(routes!(batch::run_batch))
         .routes(routes!(events::watch_events))
         .routes(routes!(probes::check_health))
         .routes(routes!(probes::check_readiness))
