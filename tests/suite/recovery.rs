@@ -139,8 +139,8 @@ async fn a_step_of_the_clock_of_redis_neither_ends_nor_stretches_a_lease() {
         let [a, b] = nodes(&redis.url()).await;
         let stake = Stake::place(&a, &b, async {}).await;
         clock.step_to(offset);
-        until(async || a.metric("recoveries_total").await > 0.0).await;
         stake.assert_intact(&a, &b).await;
+        assert_eq!(a.metric("recoveries_total").await, 0.0);
     };
     join_all(["+1h", "-1h"].map(step)).await;
 }
@@ -151,6 +151,7 @@ async fn fences_rise_even_when_every_node_and_the_store_forget() {
     let [mut node] = nodes(&redis.url()).await;
     let before = node.take("k").await;
     node.process.kill();
+    std::fs::remove_dir_all(&node.state).unwrap();
     redis.restart().await;
     node.restart().await;
     node.ready().await;

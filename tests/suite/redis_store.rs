@@ -160,9 +160,9 @@ async fn a_wrong_url_is_told_the_right_one_and_no_password_is_shown() {
 #[tokio::test]
 async fn an_unknown_format_or_foreign_data_is_refused_untouched() {
     let redis = Redis::start().await;
-    redis.exec("HSET latchd:{0} \x01header 2 k v").await;
+    redis.exec("HSET latchd:{0} \x01header 3 k v").await;
     let before: Vec<u8> = redis.run("DUMP latchd:{0}").await;
-    refused(&redis.url(), "format version 2").await;
+    refused(&redis.url(), "format version 3").await;
     assert_eq!(redis.run::<Vec<u8>>("DUMP latchd:{0}").await, before);
     redis.exec("SET latchd:{0} mine").await;
     refused(&redis.url(), "--redis-prefix").await;

@@ -1,14 +1,10 @@
 //! The real binary, and plain HTTP to it.
 
-use std::{
-    ffi::OsString,
-    path::Path,
-    process::Command,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
-};
+use std::{ffi::OsString, process::Command};
 
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use serde_json::Value;
+use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
 use super::{PATIENCE, Process, free_port, until};
@@ -26,17 +22,6 @@ pub fn latchd(arguments: &[&str]) -> Command {
     {
         command.env_remove(name);
     }
-    // No node may take over what another test, or a real node, has left.
-    static NEXT: AtomicU32 = AtomicU32::new(0);
-    let folder = format!(
-        "state/{}-{}",
-        std::process::id(),
-        NEXT.fetch_add(1, Relaxed)
-    );
-    command.env(
-        "LATCHD_STATE",
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join(folder),
-    );
     command.args(arguments);
     command
 }
@@ -47,6 +32,8 @@ pub struct Node {
     pub url: String,
     pub token: Option<&'static str>,
     pub http: reqwest::Client,
+    /// Its own, unless it was given `--state`. It is kept through a restart.
+    pub state: TempDir,
     command: Command,
 }
 
@@ -77,6 +64,8 @@ impl Node {
     /// Runs `template` on a free port, and waits only until it listens.
     pub async fn launch(template: &mut Command) -> Self {
         let (port, mut command) = (free_port(), std::mem::replace(template, Command::new("")));
+        let state = TempDir::new().unwrap();
+        command.env("LATCHD_STATE", state.path());
         let process = Process::spawn(command.env("LATCHD_LISTEN", format!("127.0.0.1:{port}")));
         let http = reqwest::Client::builder()
             .no_proxy()
@@ -90,6 +79,7 @@ impl Node {
             url: format!("http://127.0.0.1:{port}"),
             token: None,
             http,
+            state,
             command,
         };
         node.listening().await;
