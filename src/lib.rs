@@ -2,12 +2,18 @@
 //!
 //! Programs that take locks need only [`client`], and the types of [`api`] and [`lock`] that it
 //! names. The rest is the server, public for the binary and its tests, and free to change.
+//!
+//! With `default-features = false` the server is left out.
 
 pub mod api;
+#[cfg(feature = "server")]
 pub mod cli;
 pub mod client;
+#[cfg(feature = "server")]
 pub mod http;
 pub mod lock;
+#[cfg(feature = "server")]
 pub mod service;
+#[cfg(feature = "server")]
 pub mod store;
 pub mod timing;

@@ -41,8 +41,8 @@ pub enum Code {
 
 impl Code {
     /// The HTTP status that goes with it.
-    pub fn status(self) -> axum::http::StatusCode {
-        use axum::http::StatusCode as Status;
+    pub fn status(self) -> http::StatusCode {
+        use http::StatusCode as Status;
         match self {
             Self::InvalidRequest => Status::BAD_REQUEST,
             Self::Unauthorized => Status::UNAUTHORIZED,

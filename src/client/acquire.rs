@@ -9,6 +9,7 @@ use super::{
     held::Held,
     releaser::Releaser,
     transport::{Patience, Transport},
+    unsettled::Unsettled,
 };
 use crate::{
     api::{AcquireParams, Code, Holder, Span},
@@ -61,38 +62,49 @@ impl Options {
 
 pub async fn acquire(
     transport: &Arc<Transport>,
-    keys: &[Key],
+    keys: &Arc<[Key]>,
     options: Options,
     on_wait: impl FnMut(&Key, &[Holder]),
 ) -> Result<Held, Error> {
     let wait = options.wait;
     if let Some(lease) = options.lease.clone() {
-        return wait_in_slices(transport, keys, options.into_params(lease), wait, on_wait).await;
+        let send = |params, patience| Box::pin(calls::acquire(transport, keys, params, patience));
+        return wait_in_slices(send, options.into_params(lease), wait, on_wait).await;
     }
     // The caller does not know this lease yet. If the future is dropped, or a reply is lost, the
     // service may have granted it all the same, and only this function can give it back.
-    let lease = Lease::from_random(rand::random());
+    let lease = new_lease();
     let releaser = Releaser::new(transport, keys, &lease).lifting_min_hold();
-    let outcome = wait_in_slices(transport, keys, options.into_params(lease), wait, on_wait).await;
+    let send =
+        |params, patience| Unsettled::new(transport, keys, &lease, params, patience).settle();
+    let outcome = wait_in_slices(send, options.into_params(lease.clone()), wait, on_wait).await;
     if matches!(outcome, Ok(_) | Err(Error::Refused(_))) {
         releaser.cancel();
     }
     outcome
 }
 
-async fn wait_in_slices(
-    transport: &Transport,
-    keys: &[Key],
+/// Straight from the system, since a forked child would repeat the numbers of a generator in memory.
+fn new_lease() -> Lease {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("the system has random numbers");
+    Lease::from_random(bytes)
+}
+
+async fn wait_in_slices<Sending: Future<Output = Result<Held, Error>>>(
+    send: impl Fn(AcquireParams, Patience) -> Sending,
     mut params: AcquireParams,
     wait: Option<Duration>,
     mut on_wait: impl FnMut(&Key, &[Holder]),
 ) -> Result<Held, Error> {
     let give_up = wait.map_or(Moment::NEVER, |wait| Moment::now() + wait);
+    // Most keys are free, and a try that does not wait can go in a batch.
+    let mut longest = Duration::ZERO;
     loop {
         let left = give_up.remaining();
         let queued = params.ticket.is_some();
-        let slice = left.min(if queued { SLICE } else { FIRST_SLICE });
-        params.wait = Some(Span(slice));
+        let slice = left.min(longest);
+        params.wait = (!slice.is_zero()).then_some(Span(slice));
 
         let mut patience = Patience::default();
         patience.each += slice;
@@ -101,11 +113,17 @@ async fn wait_in_slices(
         } else if queued {
             patience.overall = QUEUED_PATIENCE;
         }
-        match calls::acquire(transport, keys, &params, patience).await {
+        match send(params.clone(), patience).await {
             Err(Error::Refused(problem)) if problem.code == Code::Locked && slice < left => {
-                let key = problem.key.as_ref().unwrap_or(&keys[0]);
-                on_wait(key, problem.holders.as_deref().unwrap_or_default());
+                if slice.is_zero() {
+                    longest = FIRST_SLICE;
+                    continue;
+                }
+                if let Some(key) = &problem.key {
+                    on_wait(key, problem.holders.as_deref().unwrap_or_default());
+                }
                 params.ticket = problem.ticket;
+                longest = SLICE;
             }
             // The queue is full, which is one more thing to wait for.
             Err(error) if error.code() == Some(Code::LimitReached) && !give_up.has_passed() => {}

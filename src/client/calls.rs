@@ -3,20 +3,18 @@
 use std::{collections::BTreeSet, slice, time::Duration};
 
 use reqwest::Method;
-use serde::Serialize;
 
 use super::{
     error::Error,
     held::Held,
     node::Node,
-    placement::{self, go_in_path, lock_path},
-    reply::Reply,
+    placement::{self, lock_path},
     transport::{Patience, Transport},
 };
 use crate::{
     api::{
-        AcquireParams, Code, Grant, ListParams, LockPage, LockState, ReleaseParams, RenewParams,
-        SetGrant, Span,
+        AcquireParams, Call, Code, Grant, ListParams, LockPage, LockState, Op, ReleaseParams,
+        RenewParams, SetGrant, Span, Target,
     },
     lock::{Key, Lease},
 };
@@ -24,11 +22,10 @@ use crate::{
 pub async fn acquire(
     transport: &Transport,
     keys: &[Key],
-    params: &AcquireParams,
+    params: AcquireParams,
     patience: Patience,
 ) -> Result<Held, Error> {
-    let reply = send(transport, Method::POST, keys, params, patience).await?;
-    read_grant(keys, &reply)
+    obtain_grant(transport, keys, Op::Acquire(params), patience).await
 }
 
 pub async fn renew(
@@ -42,8 +39,7 @@ pub async fn renew(
         lease: lease.clone(),
         ttl: ttl.map(Span),
     };
-    let reply = send(transport, Method::PATCH, keys, &params, patience).await?;
-    read_grant(keys, &reply)
+    obtain_grant(transport, keys, Op::Renew(params), patience).await
 }
 
 pub async fn release(
@@ -57,7 +53,7 @@ pub async fn release(
         min_hold: lift_min_hold.then_some(Span(Duration::ZERO)),
         ..ReleaseParams::default()
     };
-    delete(transport, keys, &params).await
+    delete(transport, keys, params).await
 }
 
 pub async fn force(transport: &Transport, key: &Key, fence: u64) -> Result<(), Error> {
@@ -66,7 +62,7 @@ pub async fn force(transport: &Transport, key: &Key, fence: u64) -> Result<(), E
         fence: Some(fence),
         ..ReleaseParams::default()
     };
-    delete(transport, slice::from_ref(key), &params).await
+    delete(transport, slice::from_ref(key), params).await
 }
 
 pub async fn inspect(transport: &Transport, key: &Key) -> Result<LockState, Error> {
@@ -82,8 +78,12 @@ pub async fn list(transport: &Transport, params: &ListParams) -> Result<LockPage
     transport.send(Patience::default(), request).await?.json()
 }
 
-async fn delete(transport: &Transport, keys: &[Key], params: &ReleaseParams) -> Result<(), Error> {
-    let reply = send(transport, Method::DELETE, keys, params, Patience::default()).await?;
+async fn delete(transport: &Transport, keys: &[Key], params: ReleaseParams) -> Result<(), Error> {
+    let call = Call {
+        op: Op::Release(params),
+        target: placement::target(keys),
+    };
+    let reply = transport.call(Patience::default(), call).await?;
     match reply.check() {
         // An earlier try, whose reply was lost, has done it.
         Err(error) if reply.repeated && error.code() == Some(Code::NotHeld) => Ok(()),
@@ -91,19 +91,16 @@ async fn delete(transport: &Transport, keys: &[Key], params: &ReleaseParams) -> 
     }
 }
 
-async fn send(
+async fn obtain_grant(
     transport: &Transport,
-    method: Method,
-    keys: &[Key],
-    params: &impl Serialize,
+    asked: &[Key],
+    op: Op,
     patience: Patience,
-) -> Result<Reply, Error> {
-    let request = |node: &Node| placement::request(node, method.clone(), keys, params);
-    transport.send(patience, request).await
-}
-
-fn read_grant(asked: &[Key], reply: &Reply) -> Result<Held, Error> {
-    let (keys, fences, term) = if go_in_path(asked) {
+) -> Result<Held, Error> {
+    let target = placement::target(asked);
+    let one_key = matches!(target, Target::Key(_));
+    let reply = transport.call(patience, Call { op, target }).await?;
+    let (keys, fences, term) = if one_key {
         let Grant { key, fence, term } = reply.json()?;
         (vec![key], vec![fence], term)
     } else {

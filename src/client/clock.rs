@@ -33,6 +33,11 @@ impl Moment {
         self.0.saturating_sub(read_clock())
     }
 
+    /// The time from then until now, or zero.
+    pub fn elapsed(self) -> Duration {
+        read_clock().saturating_sub(self.0)
+    }
+
     /// Whether it has come.
     pub fn has_passed(self) -> bool {
         self <= Self::now()

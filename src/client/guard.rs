@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::watch, task::JoinHandle};
+use tokio::{sync::watch, task::JoinHandle, time::sleep};
 
 use super::{
     calls,
@@ -12,10 +12,7 @@ use super::{
     releaser::Releaser,
     transport::{Patience, Transport},
 };
-use crate::{
-    api::Code,
-    lock::{Key, Lease},
-};
+use crate::api::Code;
 
 /// The term that the service gives by default.
 const DEFAULT_TTL: Duration = Duration::from_secs(30);
@@ -62,16 +59,17 @@ impl Guard {
         let releaser = Releaser::new(transport, &held.keys, &held.term.lease);
         // A grant that was collected late, or by a retry, can have little of its term left.
         if held.deadline.remaining() < ttl / 2 {
-            held = renew(transport, &held, ttl, Patience::default()).await?;
+            held = Box::pin(renew(transport, &held, ttl, Patience::default())).await?;
         }
         Ok(Self::start(transport, held, ttl, Some(releaser)))
     }
 
     /// A guard for a lease that another process will release.
+    #[cfg(feature = "server")]
     pub(super) async fn borrowed(
         transport: &Arc<Transport>,
-        keys: &[Key],
-        lease: &Lease,
+        keys: &[crate::lock::Key],
+        lease: &crate::lock::Lease,
         ttl: Duration,
     ) -> Result<Self, Error> {
         let held = calls::renew(transport, keys, lease, Some(ttl), Patience::default()).await?;
@@ -186,8 +184,7 @@ async fn keep_renewing(
         return;
     }
     loop {
-        let next_renewal = Moment::now() + LONGEST_RENEWAL_PAUSE.min(ttl / 5);
-        next_renewal.passed().await;
+        sleep(transport.until_next_beat(LONGEST_RENEWAL_PAUSE.min(ttl / 5))).await;
         let give_up = held.deadline - notice(ttl);
         let left = give_up.remaining();
         let patience = Patience {
@@ -195,10 +192,12 @@ async fn keep_renewing(
             each: Patience::default().each.min(left / 3),
             overall: left,
         };
+        // Boxed, as most locks are released before their first renewal.
+        let renewal = Box::pin(renew(&transport, &held, ttl, patience));
         let outcome = tokio::select! {
             biased;
             () = give_up.passed() => return,
-            outcome = renew(&transport, &held, ttl, patience) => outcome,
+            outcome = renewal => outcome,
         };
         match outcome {
             // By now the holder may have been told of a loss, which a late renewal must not undo.

@@ -71,7 +71,7 @@ impl Client {
         on_wait: impl FnMut(&Key, &[Holder]),
     ) -> Result<Held, Error> {
         let parsed = keys.into_iter().map(|key| key.as_ref().parse());
-        let keys: Vec<Key> = parsed.collect::<Result<_, _>>()?;
+        let keys: Arc<[Key]> = parsed.collect::<Result<_, _>>()?;
         acquire(&self.transport, &keys, options, on_wait).await
     }
 
@@ -81,6 +81,7 @@ impl Client {
     }
 
     /// Renews a lease that another process holds, and reports its loss, but never releases it.
+    #[cfg(feature = "server")]
     pub(crate) async fn guard_borrowed(
         &self,
         keys: &[Key],
@@ -132,6 +133,12 @@ impl Client {
     /// Follows a key, a prefix or everything. No event after this returns is missed in silence.
     pub async fn watch(&self, params: EventParams) -> Result<Events, Error> {
         Events::open(&self.transport, params, Patience::default()).await
+    }
+
+    /// Resolves once the releases of dropped guards and cancelled acquires have been answered, or
+    /// have failed. A program that ends without this makes them one at a time.
+    pub async fn flush(&self) {
+        self.transport.background().finished().await;
     }
 
     async fn first_state(&self, key: &Key) -> Option<LockState> {

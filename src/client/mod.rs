@@ -1,7 +1,7 @@
 //! A client for latchd, with safe retries and failover between nodes.
 //!
 //! [`Client::lock`] returns a [`Guard`], which renews itself, says when the lock is lost, and
-//! releases it when dropped.
+//! releases it when dropped. Calls that are made together share a request, so use one [`Client`] and its clones.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -21,6 +21,10 @@
 //! ```
 
 mod acquire;
+mod attempt;
+mod background;
+mod batch;
+mod batcher;
 mod calls;
 mod clock;
 mod config;
@@ -34,7 +38,9 @@ mod placement;
 mod releaser;
 mod reply;
 mod transport;
+mod unsettled;
 
+#[cfg(feature = "server")]
 pub(crate) use self::clock::LONGEST_SLEEP;
 pub use self::{
     acquire::Options,

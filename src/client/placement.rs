@@ -8,13 +8,16 @@ use serde::Serialize;
 
 use super::node::Node;
 use crate::{
-    api::{self, WithKeys},
+    api::{self, Call, Op, Target, WithKeys},
     lock::Key,
 };
 
-/// Whether `keys` go to the route for one key, which is the faster one. Otherwise they go as a set.
-pub fn go_in_path(keys: &[Key]) -> bool {
-    matches!(keys, [key] if survives_in_path(key))
+/// The route for one key is the faster one, but it has the key in its path.
+pub fn target(keys: &[Key]) -> Target {
+    match keys {
+        [key] if survives_in_path(key) => Target::Key(key.clone()),
+        _ => Target::Keys(keys.to_vec()),
+    }
 }
 
 pub fn survives_in_path(key: &Key) -> bool {
@@ -29,26 +32,30 @@ pub fn lock_path(key: &Key) -> String {
     path
 }
 
+/// A call as a request of its own.
+pub fn request(node: &Node, Call { op, target }: &Call) -> RequestBuilder {
+    match op {
+        Op::Acquire(params) => place(node, Method::POST, target, params),
+        Op::Renew(params) => place(node, Method::PATCH, target, params),
+        Op::Release(params) => place(node, Method::DELETE, target, params),
+    }
+}
+
 /// A body keeps the lease out of proxies' logs, but some drop the body of a DELETE. So that has one
 /// only for several keys, which may be too long for a URL.
-pub fn request(
-    node: &Node,
-    method: Method,
-    keys: &[Key],
-    params: &impl Serialize,
-) -> RequestBuilder {
-    let in_query = method == Method::DELETE && keys.len() == 1;
-    match (go_in_path(keys), in_query) {
-        (true, true) => node.request(method, &lock_path(&keys[0])).query(params),
-        (true, false) => node.request(method, &lock_path(&keys[0])).json(params),
-        (false, true) => {
+fn place(node: &Node, method: Method, target: &Target, params: &impl Serialize) -> RequestBuilder {
+    let deletes = method == Method::DELETE;
+    match target {
+        Target::Key(key) if deletes => node.request(method, &lock_path(key)).query(params),
+        Target::Key(key) => node.request(method, &lock_path(key)).json(params),
+        Target::Keys(keys) if deletes && keys.len() == 1 => {
             let keys = serde_json::to_string(keys).expect("keys always encode");
             node.request(method, "/locks")
                 .query(&[("keys", keys)])
                 .query(params)
         }
-        (false, false) => {
-            let keys = keys.to_vec();
+        Target::Keys(keys) => {
+            let keys = keys.clone();
             node.request(method, "/locks")
                 .json(&WithKeys { keys, params })
         }

@@ -7,7 +7,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{calls, error::Error, transport::Transport};
+use super::{background::Running, calls, error::Error, transport::Transport};
 use crate::lock::{Key, Lease};
 
 /// How long a release can hold up a program that is ending.
@@ -52,6 +52,7 @@ impl Drop for Releaser {
     fn drop(&mut self) {
         let Some(release) = self.0.take() else { return };
         let background = BackgroundRelease {
+            _running: release.transport.background().begin(),
             release,
             done: false,
         };
@@ -67,6 +68,7 @@ impl Drop for Releaser {
 struct BackgroundRelease {
     release: Release,
     done: bool,
+    _running: Running,
 }
 
 impl BackgroundRelease {
@@ -78,7 +80,7 @@ impl BackgroundRelease {
 
 impl Drop for BackgroundRelease {
     fn drop(&mut self) {
-        if !self.done {
+        if !self.done && !self.release.transport.background().has_given_up() {
             // On a new thread, since this one may be inside a runtime and so cannot start another.
             let release = self.release.clone();
             std::thread::spawn(|| release.send_blocking()).join().ok();
@@ -104,11 +106,13 @@ impl Release {
         let Ok(transport) = self.transport.reconnected() else {
             return;
         };
-        self.transport = Arc::new(transport);
+        let old = std::mem::replace(&mut self.transport, Arc::new(transport));
         let Ok(runtime) = Builder::new_current_thread().enable_all().build() else {
             return;
         };
-        runtime.block_on(async { timeout(BLOCKING_TIMEOUT, self.send()).await.ok() });
+        if runtime.block_on(async { timeout(BLOCKING_TIMEOUT, self.send()).await.is_err() }) {
+            old.background().give_up();
+        }
         runtime.shutdown_background();
     }
 }

@@ -1,24 +1,27 @@
 //! Retries and failover. Every request that comes through here is safe to repeat.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use reqwest::{RequestBuilder, Response, StatusCode, header::CONTENT_TYPE};
+use reqwest::{RequestBuilder, Response};
 use tokio::time::{sleep, timeout};
 
 use super::{
+    attempt::{self, Attempt, Failure},
+    background::Background,
+    batcher::Batcher,
     clock::Moment,
     config::Config,
     error::Error,
-    node::{Node, cause},
-    reply::{Reply, not_from_latchd},
+    node::Node,
+    reply::Reply,
 };
-use crate::{
-    api::{Code, Problem},
-    lock::Invalid,
-};
+use crate::{api::Call, lock::Invalid};
 
 /// The pause after every node has failed once.
 const ROUND_PAUSE: Duration = Duration::from_millis(100);
@@ -44,23 +47,37 @@ impl Default for Patience {
 
 pub struct Transport {
     config: Config,
-    nodes: Vec<Node>,
+    nodes: Vec<Batcher>,
     /// The node that answered last.
     current: AtomicUsize,
+    created: Moment,
+    background: Background,
 }
 
 impl Transport {
     pub fn new(config: Config) -> Result<Self, Invalid> {
         Ok(Self {
-            nodes: Node::all(&config)?,
+            nodes: Node::all(&config)?.into_iter().map(Batcher::new).collect(),
             config,
             current: AtomicUsize::new(0),
+            created: Moment::now(),
+            background: Background::default(),
         })
     }
 
     /// A transport to the same nodes that shares no connection with this one.
     pub fn reconnected(&self) -> Result<Self, Invalid> {
         Self::new(self.config.clone())
+    }
+
+    pub fn background(&self) -> &Background {
+        &self.background
+    }
+
+    /// All who repeat a call every `period` keep to one beat, so that their calls share a batch.
+    pub fn until_next_beat(&self, period: Duration) -> Duration {
+        let into_beat = self.created.elapsed().as_nanos() % period.as_nanos().max(1);
+        period - Duration::from_nanos_u128(into_beat)
     }
 
     /// Starts the next request at another node.
@@ -75,7 +92,15 @@ impl Transport {
         patience: Patience,
         request: impl Fn(&Node) -> RequestBuilder,
     ) -> Result<Reply, Error> {
-        self.try_nodes(patience, request, Response::bytes).await
+        let attempt = |index: usize| attempt::send(request(self.nodes[index].node()));
+        self.try_nodes(patience, attempt).await
+    }
+
+    /// Like [`Self::send`], but in a batch if others are calling too.
+    pub async fn call(&self, patience: Patience, call: Call) -> Result<Reply, Error> {
+        let call = Arc::new(call);
+        let attempt = |index: usize| self.nodes[index].send(&call);
+        self.try_nodes(patience, attempt).await
     }
 
     /// Like [`Self::send`], but leaves the body of a success unread.
@@ -84,8 +109,11 @@ impl Transport {
         patience: Patience,
         request: impl Fn(&Node) -> RequestBuilder,
     ) -> Result<Response, Error> {
-        let leave_unread = |response| std::future::ready(Ok(response));
-        let reply = self.try_nodes(patience, request, leave_unread).await?;
+        let attempt = |index: usize| {
+            let sending = request(self.nodes[index].node()).send();
+            async { attempt::open(sending.await?).await }
+        };
+        let reply = self.try_nodes(patience, attempt).await?;
         if reply.status.is_success() {
             return Ok(reply.body);
         }
@@ -98,11 +126,10 @@ impl Transport {
         Err(read.refusal())
     }
 
-    async fn try_nodes<Body, Reading: Future<Output = reqwest::Result<Body>>>(
+    async fn try_nodes<Body, Trying: Future<Output = Attempt<Body>>>(
         &self,
         patience: Patience,
-        request: impl Fn(&Node) -> RequestBuilder,
-        read: impl Fn(Response) -> Reading,
+        attempt: impl Fn(usize) -> Trying,
     ) -> Result<Reply<Body>, Error> {
         let give_up = Moment::now() + patience.overall;
         let mut repeated = false;
@@ -111,10 +138,10 @@ impl Transport {
             let mut code = None;
             let first = self.current.load(Relaxed);
             for index in (first..self.nodes.len()).chain(0..first) {
-                let node = &self.nodes[index];
                 let sent = Moment::now();
-                let attempt = timeout(patience.each, try_once(request(node), &read));
-                match attempt.await.unwrap_or_else(|_| Err(Failure::silence())) {
+                let outcome = timeout(patience.each, attempt(index)).await;
+                let silence = |_| Err(Failure::unknown_outcome("it did not answer in time"));
+                match outcome.unwrap_or_else(silence) {
                     Ok((status, body)) => {
                         self.current.store(index, Relaxed);
                         return Ok(Reply {
@@ -127,6 +154,7 @@ impl Transport {
                     Err(failure) => {
                         repeated |= failure.maybe_carried_out;
                         code = failure.code.or(code);
+                        let node = self.nodes[index].node();
                         causes.push(format!("{node}: {}", failure.cause));
                     }
                 }
@@ -136,73 +164,6 @@ impl Transport {
                 return Err(Error::Unavailable { cause, code });
             }
             sleep(ROUND_PAUSE.min(patience.each)).await;
-        }
-    }
-}
-
-async fn try_once<Body, Reading: Future<Output = reqwest::Result<Body>>>(
-    request: RequestBuilder,
-    read: impl Fn(Response) -> Reading,
-) -> Result<(StatusCode, Body), Failure> {
-    let response = request.send().await?;
-    let status = response.status();
-    if is_definite(&response) {
-        return Ok((status, read(response).await?));
-    }
-    Err(match response.json::<Problem>().await {
-        Ok(problem) => problem.into(),
-        Err(_) => Failure::unknown_outcome(not_from_latchd(status)),
-    })
-}
-
-/// Whether another node, or another try, would say the same.
-fn is_definite(response: &Response) -> bool {
-    let status = response.status();
-    if status.is_success() {
-        return true;
-    }
-    let content_type = response.headers().get(CONTENT_TYPE);
-    let from_latchd = content_type.is_some_and(|kind| kind == "application/problem+json");
-    from_latchd && status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS
-}
-
-/// A try that brought no definite answer.
-struct Failure {
-    cause: String,
-    code: Option<Code>,
-    maybe_carried_out: bool,
-}
-
-impl Failure {
-    fn unknown_outcome(cause: String) -> Self {
-        Self {
-            cause,
-            code: None,
-            maybe_carried_out: true,
-        }
-    }
-
-    fn silence() -> Self {
-        Self::unknown_outcome("it did not answer in time".into())
-    }
-}
-
-impl From<Problem> for Failure {
-    fn from(problem: Problem) -> Self {
-        Self {
-            cause: problem.detail,
-            code: Some(problem.code),
-            maybe_carried_out: problem.code != Code::LimitReached,
-        }
-    }
-}
-
-impl From<reqwest::Error> for Failure {
-    fn from(error: reqwest::Error) -> Self {
-        Self {
-            cause: cause(&error),
-            code: None,
-            maybe_carried_out: !error.is_connect(),
         }
     }
 }

@@ -5,6 +5,7 @@ mod base_path;
 mod batch;
 mod behaviour;
 mod chaos;
+mod client;
 mod commands;
 mod connections;
 mod file_store;
