@@ -105,6 +105,11 @@ impl Clock {
             .max(anchor.stamps_ahead.saturating_add(later_by));
     }
 
+    /// Whether this node's time was ahead of the store's, for a commit that was `sent` then.
+    pub fn was_ahead(&self, receipt: &Receipt, sent: NodeTime) -> bool {
+        self.store_time(sent) > receipt.now
+    }
+
     /// Takes in the time on a receipt, which the store read between `sent` and `received`.
     pub fn read(&mut self, receipt: &Receipt, sent: NodeTime, received: NodeTime, trust: Trust) {
         if sent < self.read_at {
@@ -130,7 +135,8 @@ impl Clock {
         }
         if ahead > at_most && trust != Trust::Ignore {
             let behind = ahead - at_most + self.margin;
-            ahead -= behind;
+            // All the way back, or a far node's next commit would be too early again.
+            ahead = at_least;
             // What a node has pulled back is no lag. To report it as such would start another pull.
             if trust == Trust::Check && shown.offset == self.setting.offset {
                 lag += Duration::from_micros(behind as u64);

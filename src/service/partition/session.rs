@@ -388,6 +388,10 @@ impl Session {
             _ => News::default(),
         };
         news.gap |= was_away && (was_down || self.roll_call.is_some());
+        // The store refuses a commit that comes before its time, and a heartbeat must get through.
+        if self.clock.was_ahead(receipt, sent) {
+            self.probe_at = self.now;
+        }
         self.read_clock(receipt, sent);
         if is_stale || (roll.is_none() && receipt.header.roll_version != self.header().roll_version)
         {

@@ -40,7 +40,7 @@ pub fn trace(what: std::fmt::Arguments) {
 }
 
 /// What the clients were told, and whether the faults added up to an exception to the promises.
-async fn simulate(seed: u64) -> (History, bool) {
+async fn simulate(seed: u64) -> Result<(History, bool), String> {
     let mut rng = Rng::with_seed(seed);
     let store = Simulated::new(if rng.u8(..4) == 0 { 3 } else { 1 }, rng.fork());
     store.lock().flaky = rng.u8(..4) > 0;
@@ -63,11 +63,10 @@ async fn simulate(seed: u64) -> (History, bool) {
         sleep(ms(1500)).await;
         clients.stopping.set(true);
     };
-    let finished = timeout(Duration::from_secs(600), async {
-        tokio::join!(workers, lines, faults)
-    })
-    .await;
-    assert!(finished.is_ok(), "seed {seed}: the clients are stuck");
+    let all = async { tokio::join!(workers, lines, faults) };
+    timeout(Duration::from_secs(600), all)
+        .await
+        .or(Err("the clients are stuck"))?;
 
     // Nothing may be left behind, whoever died on the way.
     let records = || -> Vec<_> {
@@ -86,18 +85,16 @@ async fn simulate(seed: u64) -> (History, bool) {
             sleep(ms(500)).await;
         }
     });
-    assert!(
-        emptied.await.is_ok(),
-        "seed {seed}: records remain: {:?}",
-        records()
-    );
+    emptied
+        .await
+        .map_err(|_| format!("records remain: {:?}", records()))?;
     let is_exception = world
         .store
         .lock()
         .partitions
         .iter()
         .any(|partition| partition.exceptions.met);
-    (clients.finish(), is_exception)
+    Ok((clients.finish(), is_exception))
 }
 
 #[test]
@@ -108,12 +105,21 @@ fn every_seed_keeps_the_promises() {
     let (mut operations, mut grants, mut ordered, mut exceptions) = (0, 0, 0, 0);
     let mut failed = Vec::new();
     for seed in range.clone() {
-        let (history, is_exception) = in_virtual_time(simulate(seed));
-        exceptions += u64::from(is_exception);
-        if is_exception {
-            continue;
-        }
-        if let Some(fault) = history::check(&history).faults().first() {
+        let outcome = in_virtual_time(simulate(seed)).and_then(|(history, is_exception)| {
+            if is_exception {
+                exceptions += 1;
+                return Ok(());
+            }
+            operations += history.operations;
+            grants += history.tenures.len();
+            ordered += history.ordered;
+            match history::check(&history).faults().first() {
+                Some(fault) => Err(fault.to_string()),
+                None if history.tenures.is_empty() => Err("nothing was granted".into()),
+                None => Ok(()),
+            }
+        });
+        if let Err(fault) = outcome {
             println!("replay with SEEDS={seed}..{}: {fault}", seed + 1);
             failed.push(seed);
             assert!(
@@ -121,10 +127,6 @@ fn every_seed_keeps_the_promises() {
                 "these seeds fail, and there may be more: {failed:?}"
             );
         }
-        assert!(!history.tenures.is_empty(), "seed {seed} granted nothing");
-        operations += history.operations;
-        grants += history.tenures.len();
-        ordered += history.ordered;
     }
     println!(
         "seeds {seeds}: {operations} operations, {grants} grants, {ordered} of them checked for order; {exceptions} seeds met an exception"
