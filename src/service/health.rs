@@ -7,12 +7,16 @@ use std::{
 
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::events::{Hub, Update};
+use super::{
+    events::{Hub, Update},
+    metrics::Metrics,
+};
 use crate::store::StoreId;
 
 pub struct Health {
     state: Mutex<State>,
     store_up: Gauge,
+    waiting_for_nodes: Gauge,
 }
 
 struct State {
@@ -58,17 +62,17 @@ pub enum Obstacle {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Missing {
     /// Their names.
-    pub nodes: String,
+    pub nodes: Vec<String>,
     /// How much longer that takes at most.
     pub seconds: u64,
 }
 
 impl fmt::Display for Missing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (nodes, seconds) = (self.nodes.join(" and node "), self.seconds);
         write!(
             f,
-            "the store may have lost leases, and node {} has not written its own back; waiting for it for {} s at most",
-            self.nodes, self.seconds
+            "the store may have lost leases; waiting {seconds} s at most for node {nodes}, which may have held some"
         )
     }
 }
@@ -83,14 +87,15 @@ impl Status {
 }
 
 impl Health {
-    pub fn new(partitions: usize, store_up: Gauge) -> Self {
+    pub fn new(partitions: usize, metrics: &Metrics) -> Self {
         let state = State {
             partitions: vec![Status::JOINING; partitions],
             closing: false,
         };
         Self {
             state: Mutex::new(state),
-            store_up,
+            store_up: metrics.store_up.clone(),
+            waiting_for_nodes: metrics.waiting_for_nodes.clone(),
         }
     }
 
@@ -150,6 +155,8 @@ impl Health {
         let was_reached = state.partitions[partition].store_id.is_some();
         self.store_up
             .set((was_reached && state.outage().is_none()).into());
+        self.waiting_for_nodes
+            .set(state.missing().next().is_some().into());
     }
 
     pub fn close(&self) {

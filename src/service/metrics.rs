@@ -17,6 +17,7 @@ pub struct Metrics {
     pub leases: Gauge,
     pub waiters: Gauge,
     pub store_up: Gauge,
+    pub waiting_for_nodes: Gauge,
     pub recoveries: Counter,
     pub wait_time: Histogram,
     pub commit_time: Histogram,
@@ -33,6 +34,7 @@ impl Metrics {
             leases: Gauge::default(),
             waiters: Gauge::default(),
             store_up: Gauge::default(),
+            waiting_for_nodes: Gauge::default(),
             recoveries: Counter::default(),
             wait_time: from_a_millisecond(),
             commit_time: Histogram::new(exponential_buckets(0.0001, 2.0, 15)),
@@ -71,6 +73,11 @@ impl Metrics {
             "store_up",
             "1 while the store answers",
             self.store_up.clone(),
+        );
+        registry.register(
+            "waiting_for_nodes",
+            "1 while a roll call waits for a missing node",
+            self.waiting_for_nodes.clone(),
         );
         registry.register(
             "grants",

@@ -43,7 +43,7 @@ impl Node {
             identity,
             journal,
             limits,
-            health: Health::new(partitions, metrics.store_up.clone()),
+            health: Health::new(partitions, &metrics),
             metrics,
             streams: Hub::default(),
             started: Instant::now(),

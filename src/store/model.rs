@@ -82,6 +82,11 @@ impl Model {
         }
     }
 
+    /// The state of the partition as a whole.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
     /// The records.
     pub fn table(&self) -> &Table {
         &self.table

@@ -226,7 +226,8 @@ impl Cache {
 
     /// Asks for a look at every key when there is time.
     pub fn review_all(&mut self) {
-        self.backlog = self.entries.keys().cloned().collect();
+        self.backlog.retain(|key| !self.entries.contains_key(key));
+        self.backlog.extend(self.entries.keys().cloned());
     }
 
     /// The next key that needs a look.

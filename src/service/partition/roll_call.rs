@@ -161,7 +161,7 @@ impl RollCall {
     pub fn missing(&self, now: NodeTime) -> impl Iterator<Item = (&str, NodeTime)> {
         let missing = self
             .unanswered()
-            .filter(move |(_, sign)| now >= sign.quiet_since + MISSING);
+            .filter(move |(seat, sign)| *seat != self.seat && now >= sign.quiet_since + MISSING);
         missing.filter_map(|(seat, sign)| {
             Some((
                 &*self.stored.member(seat)?.name,

@@ -231,9 +231,9 @@ impl Session {
     pub fn missing(&self) -> Option<Missing> {
         let missing: Vec<_> = self.roll_call()?.missing(self.now).collect();
         let end = missing.iter().map(|(_, end)| *end).max()?;
-        let names: Vec<_> = missing.iter().map(|(name, _)| *name).collect();
+
         Some(Missing {
-            nodes: names.join(", "),
+            nodes: missing.iter().map(|(name, _)| name.to_string()).collect(),
             seconds: end.since(self.now).as_secs() + 1,
         })
     }
@@ -337,7 +337,12 @@ impl Session {
         self.probe_at = self.now + if is_idle { HEARTBEAT } else { PROBE_PERIOD };
         let mut probe = self.commit(watching);
         probe.restart = self.faulty == Some(probe.epoch);
-        let Some(call) = self.roll_call().filter(|_| self.is_linked()) else {
+        if !self.is_linked() {
+            // It only asks, and leaves no mark: a node that gets no receipts must not pass for alive.
+            probe.not_after = probe.not_before;
+            return probe;
+        }
+        let Some(call) = self.roll_call() else {
             return probe;
         };
         probe.answers = call.is_enrolled() && !owes;
@@ -420,7 +425,7 @@ impl Session {
         }
         self.keep_mark(receipt);
         self.heed_anchors();
-        self.plan_probe(receipt, news.new_roll, owes);
+        self.plan_probe(receipt, news.new_roll || decisive, owes);
         news
     }
 
@@ -577,13 +582,13 @@ impl Session {
     }
 
     /// The next probe goes at once if the last receipt has left something to say.
-    fn plan_probe(&mut self, receipt: &Receipt, new_roll: bool, owes: bool) {
+    fn plan_probe(&mut self, receipt: &Receipt, is_news: bool, owes: bool) {
         let has_proposal = || {
             self.roll_call()
                 .is_some_and(|call| call.propose(owes, self.now).is_some())
         };
         let is_worth_it = receipt.stamp.is_some() && receipt.roll.is_some() && has_proposal();
-        if self.faulty.is_some() || (new_roll && self.roll_call.is_some()) || is_worth_it {
+        if self.faulty.is_some() || (is_news && self.roll_call.is_some()) || is_worth_it {
             self.probe_at = self.now;
         } else if !self.is_open() {
             self.probe_at = self.probe_at.min(self.now + PROBE_PERIOD);

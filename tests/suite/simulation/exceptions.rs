@@ -1,12 +1,15 @@
-//! Tells when a run has met the one exception to the promises that the simulation can reach: the store
-//! loses its data, and no node that used it can reach it, running or restarted on its state folder.
+//! Tells when a run has met one of the two exceptions to the promises that the simulation can reach:
 //!
-//! It goes only by whose commits the store has taken, and not by what the nodes say that they know.
+//! - The store loses its data, and no node that used it can reach it, running or restarted on its state folder.
+//! - The store goes back and gives no sign of it, and a node that was never told of a later write gets in first.
+//!
+//! It goes only by what has passed between nodes and store, and not by what the nodes say that they know.
 
 use std::time::Duration;
 
 use latchd::{
-    store::{Commit, Receipt},
+    lock::Stamp,
+    store::{Commit, Epoch, Receipt},
     timing::LATECOMERS,
 };
 
@@ -22,8 +25,12 @@ pub struct Exceptions {
     /// By the number of their link.
     nodes: Vec<Node>,
     roll: Vec<u64>,
-    /// The last loss, until the first grant after it.
+    /// The first loss since the last grant.
     loss: Option<Time>,
+    /// The highest stamp that the store has given out.
+    last_stamp: Stamp,
+    /// An epoch that has gone back unnoticed, and so goes on.
+    unnoticed: Option<Epoch>,
     pub met: bool,
 }
 
@@ -56,9 +63,22 @@ impl Exceptions {
     }
 
     pub fn data_is_lost(&mut self, time: Time) {
-        self.loss = Some(time);
+        self.loss.get_or_insert(time);
         for node in &mut self.nodes {
             node.reached_since_loss = false;
+        }
+    }
+
+    /// Notes a commit that found the store at `found`, from a node that had been told of stamps up to `heard`.
+    pub fn commit_finds(&mut self, found: Stamp, heard: Stamp, commit: &Commit, receipt: &Receipt) {
+        let is_applied = receipt.stamp.is_some();
+        if is_applied && heard <= found && found < self.last_stamp {
+            self.unnoticed = Some(receipt.header.epoch);
+        }
+        self.met |=
+            is_applied && !commit.is_probe() && self.unnoticed == Some(receipt.header.epoch);
+        if is_applied {
+            self.last_stamp = receipt.header.last_stamp;
         }
     }
 

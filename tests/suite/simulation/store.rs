@@ -8,10 +8,10 @@ use std::{
 use fastrand::Rng;
 use futures_util::future::BoxFuture;
 use latchd::{
-    lock::StoreTime,
+    lock::{Stamp, StoreTime},
     store::{
         self, Applied, Capabilities, Circumstances, Commit, HistoryPage, Model, Notice, Page,
-        Receipt, SHELVES, Secret, Store, StoreError,
+        Receipt, SHELVES, Secret, Store, StoreError, Write,
     },
     timing::REPLY_TIMEOUT,
 };
@@ -64,6 +64,8 @@ pub struct Link {
     pub frozen_until: Instant,
     /// For each partition. They keep their order, as on a connection.
     notices: Vec<mpsc::UnboundedSender<(Instant, Notice)>>,
+    /// For each partition, the highest stamp that has reached the node.
+    heard: Vec<Stamp>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -88,7 +90,7 @@ struct Route {
     /// When it reaches the store: never, once or twice.
     arrivals: Vec<Duration>,
     /// How long its receipt takes, or how long its sender takes to give up.
-    heard: Duration,
+    back: Duration,
     error: Option<StoreError>,
 }
 
@@ -148,6 +150,7 @@ impl Simulated {
             delay,
             state: LinkState::Up,
             frozen_until: Instant::now(),
+            heard: vec![Stamp::ZERO; notices.len()],
             notices,
         });
         (link, backends)
@@ -190,7 +193,7 @@ impl Backend {
         self.clock.shown + self.clock.set.elapsed().mul_f64(self.clock.rate)
     }
 
-    fn execute(&mut self, link: usize, partition: usize, commit: &Commit) -> Receipt {
+    fn execute(&mut self, link: usize, partition: usize, commit: &Commit, heard: Stamp) -> Receipt {
         let (time, now) = (self.started.elapsed(), self.wall_clock());
         let Partition {
             model,
@@ -203,6 +206,7 @@ impl Backend {
             random: self.rng.u64(1..1 << 48),
             secret: Secret(u128::from(now.as_micros()).to_le_bytes()),
         };
+        let found = model.header().last_stamp;
         let mut wrote_long_lease = false;
         let Applied {
             mut receipt,
@@ -217,6 +221,16 @@ impl Backend {
                 commit.node.0
             ));
         });
+        for change in commit
+            .changes
+            .iter()
+            .filter(|change| change.write == Write::Nothing)
+        {
+            super::trace(format_args!(
+                "{time:?}: node {} reads {}",
+                commit.node.0, change.key
+            ));
+        }
         if commit.roll.is_some() || receipt.stamp.is_none() {
             let (node, members) = (
                 commit.node.0,
@@ -227,6 +241,7 @@ impl Backend {
                 "{time:?}: node {node} on {partition}: roll {members:?}, {stamp:?} at {now:?}, {header:?}"
             ));
         }
+        exceptions.commit_finds(found, heard, commit, &receipt);
         exceptions.commit_runs(link, commit, &receipt, wrote_long_lease, time);
         receipt.without_notices = self.without_notices;
         self.commits += u64::from(!commit.is_probe());
@@ -246,7 +261,7 @@ impl Backend {
         let link = &links[link];
         let (out, back) = (link.delay.mul_f64(rng.f64()), link.delay.mul_f64(rng.f64()));
         let unknown = || Some(StoreError::Unknown("no answer".into()));
-        let (arrivals, heard, error) = match link.state {
+        let (arrivals, back, error) = match link.state {
             LinkState::Refusing => (vec![], out, Some(StoreError::Unreached("refused".into()))),
             LinkState::Hanging => (vec![], REPLY_TIMEOUT, unknown()),
             LinkState::Up if *flaky && rng.u8(..) == 0 => {
@@ -264,7 +279,7 @@ impl Backend {
         };
         Route {
             arrivals,
-            heard,
+            back,
             error,
         }
     }
@@ -272,12 +287,12 @@ impl Backend {
 
 impl Connection {
     /// Runs a commit that arrives after `delay`, once the store gets to it.
-    async fn deliver(self, commit: Commit, delay: Duration) -> Receipt {
+    async fn deliver(self, commit: Commit, heard: Stamp, delay: Duration) -> Receipt {
         pause(delay).await;
         self.wait_out(|backend| backend.stalled_until).await;
         self.backend
             .lock()
-            .execute(self.link, self.partition, &commit)
+            .execute(self.link, self.partition, &commit, heard)
     }
 
     async fn carry_notices(
@@ -288,6 +303,7 @@ impl Connection {
         while let Some((arrival, notice)) = under_way.recv().await {
             pause(arrival - Instant::now()).await;
             self.thaw().await;
+            self.hear(notice.stamp);
             arrived.send(notice).ok();
         }
     }
@@ -300,6 +316,13 @@ impl Connection {
         is_up
             .then_some(found)
             .ok_or_else(|| StoreError::Unreached("refused".into()))
+    }
+
+    /// Notes that `stamp` has reached the node, and returns the highest that has.
+    fn hear(&self, stamp: Stamp) -> Stamp {
+        let heard = &mut self.backend.lock().links[self.link].heard[self.partition];
+        *heard = stamp.max(*heard);
+        *heard
     }
 
     async fn thaw(&self) {
@@ -320,29 +343,30 @@ impl Connection {
 
 impl Store for Connection {
     fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>> {
+        let heard = self.hear(Stamp::ZERO);
         Box::pin(async move {
             self.thaw().await;
             let Route {
                 arrivals,
-                heard,
+                back,
                 error,
             } = self.backend.lock().route(self.link);
             let result = match error {
                 None => {
-                    let receipt = self.clone().deliver(commit, arrivals[0]).await;
-                    pause(heard).await;
+                    let receipt = self.clone().deliver(commit, heard, arrivals[0]).await;
+                    pause(back).await;
                     Ok(receipt)
                 }
                 Some(error) => {
                     for delay in arrivals {
-                        tokio::spawn(self.clone().deliver(commit.clone(), delay));
+                        tokio::spawn(self.clone().deliver(commit.clone(), heard, delay));
                     }
-                    sleep(heard).await;
+                    sleep(back).await;
                     Err(error)
                 }
             };
             self.thaw().await;
-            result
+            result.inspect(|receipt| _ = self.hear(receipt.header.last_stamp))
         })
     }
 
