@@ -69,7 +69,7 @@ impl StateFolder {
             let saved = log::read(&bytes, partitions).map_err(|UnknownVersion(version)| {
                 format!("{} has format version {version}; run a newer latchd, or give another `--state`", path.display())
             })?;
-            if saved[0].damaged {
+            if saved.iter().any(|partition| partition.damaged) {
                 tracing::warn!(
                     "{} is damaged, so some of its copies may be missing",
                     path.display()

@@ -22,6 +22,8 @@ pub enum Entry {
     Record(Key, Option<Stored>),
     /// How a node stood with the store, in the service's own encoding, or that it no longer matters.
     Standing(NodeId, Option<Vec<u8>>),
+    /// The standings so far came from a log with entries that could not be read. A new one ends that.
+    Damaged,
 }
 
 /// What the entries of one partition come to.
@@ -38,7 +40,9 @@ pub struct Saved {
 impl Saved {
     /// Takes in the next entry.
     pub fn apply(&mut self, entry: Entry) {
+        self.damaged &= !matches!(entry, Entry::Standing(..));
         match entry {
+            Entry::Damaged => self.damaged = true,
             Entry::Record(key, Some(stored)) => drop(self.records.insert(key, stored)),
             Entry::Record(key, None) => drop(self.records.remove(&key)),
             Entry::Standing(node, Some(bytes)) => drop(self.standings.insert(node, bytes)),
@@ -66,10 +70,12 @@ impl Saved {
             .records
             .iter()
             .map(|(key, stored)| Entry::Record(key.clone(), Some(stored.clone())));
-        records.chain(
-            self.standings
-                .iter()
-                .map(|(node, bytes)| Entry::Standing(*node, Some(bytes.clone()))),
-        )
+        let standings = self
+            .standings
+            .iter()
+            .map(|(node, bytes)| Entry::Standing(*node, Some(bytes.clone())));
+        records
+            .chain(standings)
+            .chain(self.damaged.then_some(Entry::Damaged))
     }
 }
