@@ -21,7 +21,7 @@ use super::{
 use crate::lock::{Stamp, StoreTime};
 use crate::store::{
     awake::give_way,
-    contract::{Commit, FORMAT_VERSION, Notice, Receipt, StoreError},
+    contract::{Commit, Epoch, FORMAT_VERSION, Notice, Receipt, StoreError},
     host::random_id,
 };
 
@@ -29,6 +29,8 @@ const FULL: &str =
     "the store is out of memory, so it takes no new locks; free some, or raise `maxmemory`";
 /// How long a write waits for a replica before it counts that replica as missing.
 const WAIT_MS: u32 = 250;
+/// Five of the probes of a node of format version 1.
+const HEAD_START: Duration = Duration::from_millis(500);
 const NEAR: Duration = Duration::from_micros(100);
 
 /// What a node knows of a primary, beyond any one connection to it.
@@ -65,7 +67,7 @@ struct State {
 /// Names the server and its line of replication, so that the script notices another one.
 #[derive(Clone)]
 enum Identity {
-    /// From `INFO`, at the last probe.
+    /// From `INFO`. The link ends when a probe finds another.
     Read(String),
     /// `INFO` is denied. A restart or a failover breaks the connection, so each new one counts as either.
     MadeUp { identity: String, announced: bool },
@@ -160,11 +162,19 @@ impl Link {
     }
 
     pub async fn commit(&self, names: &Names, commit: &Commit) -> Result<Receipt, Fault> {
-        if commit.is_probe() {
-            tokio::try_join!(self.identify(), self.check_subscriber())?;
+        if commit.epoch == Epoch::default() && commit.seen == Stamp::ZERO {
+            self.let_old_nodes_go_first(names).await?;
         }
         let target = self.target();
-        let mut result = self.run(names, &target, commit).await;
+        // The checks go along with the probe. After them, a far node's would be too late to count.
+        let checks = async {
+            if commit.is_probe() {
+                tokio::try_join!(self.check_identity(), self.check_subscriber())?;
+            }
+            Ok::<_, Fault>(())
+        };
+        let (mut result, checked) = tokio::join!(biased; self.run(names, &target, commit), checks);
+        checked?;
         if result.as_ref().is_err_and(|fault| fault.needs_upgrade) {
             self.upgrade(names, &target, commit).await?;
             result = self.run(names, &target, commit).await;
@@ -271,6 +281,24 @@ impl Link {
         Ok(script::receipt(reply, commit, nonce).ok_or_else(garbled)?)
     }
 
+    /// An empty store may have just lost the leases of nodes of format version 1, which could not
+    /// write them back past a header of ours.
+    async fn let_old_nodes_go_first(&self, names: &Names) -> Result<(), Fault> {
+        let header = self
+            .send(
+                redis::cmd("HMGET")
+                    .arg(&names.hash)
+                    .arg(script::HEADER_FIELD)
+                    .clone(),
+                None,
+            )
+            .await?;
+        if header == Value::Array(vec![Value::Nil]) {
+            tokio::time::sleep(HEAD_START).await;
+        }
+        Ok(())
+    }
+
     async fn upgrade(&self, names: &Names, target: &Target, commit: &Commit) -> Result<(), Fault> {
         let script = Script::upgrade();
         self.send(script.load(), None).await?;
@@ -325,20 +353,20 @@ impl Link {
         }
     }
 
-    async fn identify(&self) -> Result<(), Fault> {
-        if matches!(self.state().identity, Identity::MadeUp { .. }) {
+    async fn check_identity(&self) -> Result<(), Fault> {
+        let Identity::Read(identity) = self.state().identity.clone() else {
             return Ok(());
-        }
+        };
         let info = read_info(self.connection.clone())
             .await
             .map_err(|error| silence(&self.primary, &error))?;
-        let changed = || {
-            StoreError::Unreached(format!(
-                "Redis at {} no longer answers `INFO`",
+        if identity_in(&info) != Some(identity) {
+            let cause = format!(
+                "Redis at {} is another server now, or no longer answers `INFO`",
                 self.primary
-            ))
-        };
-        self.state().identity = Identity::Read(identity_in(&info).ok_or_else(changed)?);
+            );
+            return Err(StoreError::Unknown(cause).into());
+        }
         self.replicas().reported(&info);
         Ok(())
     }

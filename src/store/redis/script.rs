@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The header's field. No key has a control character, so none can collide with it.
-const HEADER_FIELD: &str = "\x01header";
+pub const HEADER_FIELD: &str = "\x01header";
 
 /// The Redis names of one partition.
 pub struct Names {
