@@ -4,7 +4,8 @@
 VENV := target/venv/bin
 SUITE := cargo test --locked --test suite --
 SEEDS ?= 0..30000
-FAULTS ?= 40
+FAULTS ?= 70
+OPERATIONS ?= 340000
 FUZZ_SECONDS ?= 120
 
 help: ## Show this list
@@ -45,8 +46,8 @@ rewrite: ## Rewrite openapi/openapi.json and the transcripts from what the code 
 simulate: ## Run the simulation on many seeds; SEEDS=17..18 TRACE=1 replays one
 	SEEDS=$(SEEDS) $(SUITE) every_seed --nocapture
 
-chaos: setup build ## Run the release build under FAULTS faults on each kind of Redis
-	TEST_BINARY=$(CURDIR)/target/release/latchd FAULTS=$(FAULTS) $(SUITE) chaos:: --nocapture --test-threads 3
+chaos: setup build ## Run the release build through FAULTS faults and OPERATIONS operations on each kind of Redis
+	TEST_BINARY=$(CURDIR)/target/release/latchd FAULTS=$(FAULTS) OPERATIONS=$(OPERATIONS) $(SUITE) chaos:: --nocapture --test-threads 3
 
 mutants: setup ## Break each safety rule in a copy of the code, and see a test catch it
 	$(VENV)/python tools/mutants.py $(ARGS)

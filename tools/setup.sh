@@ -24,6 +24,19 @@ install_missing() {
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}" >/dev/null
 }
 
+# The tests of the upgrade run beside the real 0.1.0. Its binary has another name, so that it can share
+# the target folder, and building an example gives the dependencies the features that the tests use.
+build_old_release() {
+  local source
+  source=$(mktemp -d)
+  git archive a521699 | tar -x -C "$source"
+  printf '[[bin]]\nname = "latchd-old"\npath = "src/main.rs"\n' >>"$source/Cargo.toml"
+  cargo build --quiet --locked --manifest-path "$source/Cargo.toml" --target-dir target \
+    --config profile.dev.package.latchd.opt-level=0 --bin latchd-old --example hold
+  cp target/debug/latchd-old target/latchd-0.1.0
+  rm -r "$source"
+}
+
 for_tests() {
   install_missing redis-server:redis-server chromium:chromium node:nodejs npm:npm g++:g++ python3:python3 \
     faketime:faketime strace:strace script:bsdutils ps:procps curl:curl jq:jq openssl:openssl \
@@ -38,6 +51,7 @@ for_tests() {
     npm ci --no-audit --no-fund --loglevel error
     cp package-lock.json node_modules/
   fi
+  [ -x target/latchd-0.1.0 ] || build_old_release
 }
 
 # A peer that cannot be installed is left out of the benchmark, which says so.

@@ -18,6 +18,7 @@ mod redis_store;
 mod rules;
 mod run;
 mod server;
+mod sets;
 mod simulation;
 mod spec;
 mod support;

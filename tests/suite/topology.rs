@@ -73,15 +73,6 @@ fn serve(store: &str, flags: &[&str]) -> Command {
     command
 }
 
-async fn has_record(redis: &Redis, key: &str) -> bool {
-    for hash in redis.run::<Vec<String>>("KEYS *").await {
-        if redis.try_run(&format!("HEXISTS {hash} {key}")).await == Ok(true) {
-            return true;
-        }
-    }
-    false
-}
-
 #[tokio::test]
 async fn the_replaced_primary_of_a_lone_shard_stops_granting() {
     let cluster = SplitCluster::start(1, 1).await;
@@ -149,7 +140,7 @@ async fn a_name_that_is_pointed_at_a_new_server_is_followed() {
     let second = dns.node(&["--store", &url]).await;
     second.post("k").await.is(409);
     first.renew(&grant).await.is(200);
-    assert!(has_record(&new, "k").await);
+    assert!(new.has_record("k").await);
 }
 
 #[tokio::test]
@@ -166,7 +157,7 @@ async fn a_name_that_is_pointed_at_a_new_cluster_is_followed() {
         .await;
     node.take("k?ttl=1h").await;
     dns.point_at(&["127.0.0.3"]);
-    until(async || has_record(&new.servers[0], "k").await).await;
+    until(async || new.servers[0].has_record("k").await).await;
 }
 
 #[tokio::test]

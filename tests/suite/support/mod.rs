@@ -1,12 +1,15 @@
 //! Real processes for the tests: latchd, Redis in its three shapes, and a proxy that misbehaves.
 
 mod clock;
+mod cluster;
+mod hiding_proxy;
 mod mount;
 mod nginx;
 mod node;
 mod process;
 mod proxy;
 mod redis;
+mod sentinels;
 mod suspend;
 pub mod tls;
 
@@ -16,12 +19,15 @@ use tokio::time::{Instant, sleep};
 
 pub use self::{
     clock::FakeClock,
+    cluster::{Cluster, SplitCluster},
+    hiding_proxy::HidingProxy,
     mount::with_file_at,
     nginx::Nginx,
-    node::{Node, Reply, binary, latchd},
+    node::{Node, Reply, binary, latchd, logs_in},
     process::{Process, free_port, is_alive, run},
     proxy::{Proxy, Traffic},
-    redis::{Cluster, Redis, Sentinels, SplitCluster},
+    redis::Redis,
+    sentinels::Sentinels,
     suspend::Suspend,
 };
 

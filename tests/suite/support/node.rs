@@ -1,7 +1,13 @@
 //! The real binary, and plain HTTP to it.
 
-use std::{ffi::OsString, process::Command};
+use std::{
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
+use nix::sys::signal::Signal;
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -24,6 +30,16 @@ pub fn latchd(arguments: &[&str]) -> Command {
     }
     command.args(arguments);
     command
+}
+
+/// The logs of the nodes in a state folder.
+pub fn logs_in(state: &Path) -> Vec<PathBuf> {
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+    entries(state.into())
+        .flat_map(|store| entries(store.path()))
+        .map(|file| file.path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "log"))
+        .collect()
 }
 
 pub struct Node {
@@ -91,6 +107,26 @@ impl Node {
         self.process.kill();
         self.process = Process::spawn(&mut self.command);
         self.listening().await;
+    }
+
+    /// The same, with another command.
+    pub async fn restart_as(&mut self, command: Command) {
+        self.command = command;
+        self.command.env("LATCHD_STATE", self.state.path());
+        self.command
+            .env("LATCHD_LISTEN", format!("127.0.0.1:{}", self.port));
+        self.restart().await;
+    }
+
+    pub async fn stop(&mut self) {
+        self.process.signal(Signal::SIGTERM);
+        self.process.ended().await.ok();
+    }
+
+    /// Whether a copy of the record of `key` has gone into its state folder.
+    pub fn has_saved(&self, key: &str) -> bool {
+        let mut logs = logs_in(self.state.path()).into_iter().flat_map(fs::read);
+        logs.any(|log| log.windows(key.len()).any(|word| word == key.as_bytes()))
     }
 
     async fn listening(&mut self) {

@@ -8,14 +8,14 @@ use tokio::{
         TcpListener, TcpStream,
         tcp::{OwnedReadHalf, OwnedWriteHalf},
     },
-    sync::watch,
+    sync::{mpsc, watch},
     task::{AbortHandle, JoinSet},
-    time::{sleep, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::{PATIENCE, free_port};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Traffic {
     Flowing,
     /// Connections are closed.
@@ -115,33 +115,47 @@ async fn relay(
     }
 }
 
+/// It reads on while earlier bytes are delayed, so that delays do not add up.
 async fn pump(
     mut from: OwnedReadHalf,
     mut to: OwnedWriteHalf,
     mut traffic: watch::Receiver<Traffic>,
     replies: bool,
 ) -> Option<()> {
-    let mut buffer = vec![0; 1 << 16];
-    loop {
-        let limit = if let Traffic::IdleLimit(limit) = *traffic.borrow() {
-            limit
-        } else {
-            10 * PATIENCE
-        };
-        let length = timeout(limit, from.read(&mut buffer))
-            .await
-            .ok()?
-            .ok()
-            .filter(|length| *length > 0)?;
-        let rule = *traffic
-            .wait_for(|traffic| *traffic != Traffic::Held)
-            .await
-            .ok()?;
-        match rule {
-            Traffic::RepliesLost if replies => return None,
-            Traffic::Delayed(delay) => sleep(delay).await,
-            _ => {}
+    let ((send, mut under_way), rule) = (mpsc::channel(256), traffic.clone());
+    let read = async move {
+        let mut buffer = vec![0; 1 << 16];
+        loop {
+            let limit = match *rule.borrow() {
+                Traffic::IdleLimit(limit) => limit,
+                _ => 10 * PATIENCE,
+            };
+            let Ok(Ok(length @ 1..)) = timeout(limit, from.read(&mut buffer)).await else {
+                return;
+            };
+            send.send((Instant::now(), buffer[..length].to_vec()))
+                .await
+                .ok();
         }
-        to.write_all(&buffer[..length]).await.ok()?;
+    };
+    let write = async {
+        loop {
+            let (sent, bytes): (Instant, Vec<u8>) = under_way.recv().await?;
+            let rule = *traffic
+                .wait_for(|traffic| *traffic != Traffic::Held)
+                .await
+                .ok()?;
+            match rule {
+                Traffic::RepliesLost if replies => return None,
+                Traffic::Delayed(delay) => sleep_until(sent + delay).await,
+                _ => {}
+            }
+            to.write_all(&bytes).await.ok()?;
+        }
+    };
+    let mut write = std::pin::pin!(write);
+    tokio::select! {
+        () = read => write.await,
+        ended = &mut write => ended,
     }
 }

@@ -1,0 +1,63 @@
+//! The real binary on real stores, under random faults that overlap, with its history checked.
+//!
+//! Each store gets at least `FAULTS` faults and `OPERATIONS` operations. `SEED` picks the faults.
+
+mod fleet;
+pub mod http;
+mod redis;
+mod store;
+mod storm;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use tokio::time::sleep;
+
+use self::{fleet::Fleet, http::Http, redis::RedisStore, store::Store, storm::Storms};
+use crate::support::Node;
+
+const NODES: usize = 3;
+
+#[tokio::test]
+async fn single_redis() {
+    endure("single", RedisStore::single(NODES).await).await;
+}
+
+#[tokio::test]
+async fn sentinel() {
+    endure("sentinel", RedisStore::sentinel().await).await;
+}
+
+#[tokio::test]
+async fn cluster() {
+    endure("cluster", RedisStore::cluster().await).await;
+}
+
+async fn endure(name: &str, store: impl Store) {
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let (faults, operations) = (setting("FAULTS", 5), setting("OPERATIONS", 2000));
+    let mut rng = Rng::with_seed(setting("SEED", 0));
+    let start = async |node| Node::start(&["--store", &store.url_for(node)]).await;
+    let nodes = join_all((0..NODES).map(start)).await;
+    let http = Http::new(&nodes, store.is_partitioned());
+    let mut storms = Storms::new(name, store, Fleet::new(nodes, &http), rng.fork());
+
+    let weather = async {
+        loop {
+            // The calm before a storm lasts until the clients have done their share.
+            sleep(Duration::from_secs(1)).await;
+            while http.calls() < operations * storms.faults().min(faults) / faults {
+                sleep(Duration::from_millis(100)).await;
+            }
+            if storms.faults() >= faults {
+                break;
+            }
+            storms.blow(NODES).await;
+        }
+        let (faults, overlapping) = (storms.faults(), storms.overlapping());
+        println!("{name}: {faults} faults, of which {overlapping} began during another");
+    };
+    http.check_load_during(name, rng, weather).await;
+}
