@@ -7,6 +7,11 @@ groups:
         for: 30s
         labels: {severity: page}
         annotations: {summary: "{{ $labels.instance }} cannot reach its store, and grants nothing"}
+      - alert: LatchdWaitingForNode
+        # The wait lasts about half a minute, so one sample has to be enough.
+        expr: max_over_time(latchd_waiting_for_nodes[5m]) == 1
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} had to wait for a missing node after a loss; its log names the node"}
       - alert: LatchdUnavailable
         expr: sum by (instance) (rate(latchd_requests_total{outcome="store_unavailable"}[1m])) > 0
         for: 2m
@@ -19,7 +24,7 @@ groups:
       - alert: LatchdRecovered
         expr: increase(latchd_recoveries_total[15m]) > 0
         labels: {severity: ticket}
-        annotations: {summary: "The store restarted, failed over, lost data or stepped its clock"}
+        annotations: {summary: "The store restarted, failed over or lost data"}
       - alert: LatchdAtALimit
         expr: sum by (instance) (rate(latchd_requests_total{outcome="limit_reached"}[5m])) > 0
         for: 5m

@@ -13,16 +13,22 @@ x-node: &node
 services:
   node-1:
     <<: *node
+    hostname: node-1
     ports: ["127.0.0.1:7340:7340"]
+    volumes: [node-1:/data]
   node-2:
     <<: *node
+    hostname: node-2
     ports: ["127.0.0.1:7341:7340"]
+    volumes: [node-2:/data]
   redis:
     image: redis:7
     restart: unless-stopped
-    # The nodes write back what Redis loses. This is for when they go down with it, as on one host they do.
+    # The nodes write back what Redis loses. This saves the wait for that when the whole host crashes.
     command: [redis-server, --appendonly, "yes", --appendfsync, always]
     volumes: [redis:/data]
 
 volumes:
+  node-1:
+  node-2:
   redis:

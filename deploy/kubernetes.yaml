@@ -2,17 +2,22 @@
 #   kubectl create secret generic latchd --from-literal=LATCHD_STORE=redis://… --from-literal=LATCHD_TOKEN=…
 #   kubectl apply -f deploy/kubernetes.yaml
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: latchd
 spec:
   replicas: 3
   selector:
     matchLabels: {app: latchd}
-  # A new node takes a moment to join Redis, which the readiness probe below does not show.
-  minReadySeconds: 5
-  strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  serviceName: latchd
+  # After a loss of Redis the nodes wait for each other, so they must not start one by one.
+  podManagementPolicy: Parallel
+  volumeClaimTemplates:
+    - metadata: {name: state}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 2Gi}
   template:
     metadata:
       labels: {app: latchd}
@@ -21,6 +26,7 @@ spec:
       enableServiceLinks: false
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 15
+      securityContext: {fsGroup: 10001, fsGroupChangePolicy: OnRootMismatch}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -34,12 +40,20 @@ spec:
             - secretRef: {name: latchd}
           env:
             - {name: LATCHD_LOG_FORMAT, value: json}
+            - {name: LATCHD_STATE, value: /data/nodes}
             # These two are lowered to fit the memory limit.
             - {name: LATCHD_MAX_LEASES, value: "1000000"}
             - {name: LATCHD_MAX_CONNECTIONS, value: "15000"}
           ports:
             - {name: http, containerPort: 7340}
-          # Both probes use /healthz. /readyz fails on every pod at once when Redis is away, and
+          volumeMounts:
+            - {name: state, mountPath: /data}
+          # A rollout stops at the first pod that cannot grant, whatever is wrong with its settings.
+          startupProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 1
+            failureThreshold: 600
+          # The other two use /healthz. /readyz fails on every pod at once when Redis is away, and
           # then no `fail_open` request would reach a node. A restart would lose the write-backs.
           readinessProbe:
             httpGet: {path: /healthz, port: http}

@@ -48,7 +48,7 @@ async fn a_set_on_a_cluster_is_renewed_while_a_node_is_waited_for() {
     let grant = node.set(Method::POST, set("30s")).await.is(201);
     dead.process.kill();
     cluster.servers[0].exec("FLUSHALL").await;
-    node.process.says("has not written its own back").await;
+    node.process.says("at most for node").await;
     let renewal = node.set(Method::PATCH, set("30s")).await.is(200);
     assert_eq!(renewal.body["fences"], grant.body["fences"]);
     node.get("/readyz").await.is(503);

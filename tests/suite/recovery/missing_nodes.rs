@@ -37,12 +37,12 @@ async fn a_node_that_is_cut_off_is_named_and_waited_for_while_holders_renew() {
     link.set(Traffic::Cut);
     redis.exec("FLUSHALL").await;
 
-    let name = format!(":{} has not written its own back", absent.port);
+    let name = format!(":{}, which", absent.port);
     other.process.says(&name).await;
     let refusals = async {
         for reply in [other.get("/readyz").await, other.post("away").await] {
             let problem = reply.fails(503, "store_unavailable", &name);
-            let (_, wait) = problem.text("detail").split_once("for it for ").unwrap();
+            let (_, wait) = problem.text("detail").split_once("waiting ").unwrap();
             let seconds: u64 = wait.split_once(" s at most").unwrap().0.parse().unwrap();
             assert!((1..=33).contains(&seconds), "{wait}");
         }

@@ -115,7 +115,7 @@ async fn a_damaged_log_gives_what_it_can_and_vouches_for_nothing_more() {
     // The next node has to know that too.
     node.restart().await;
     redis.restart().await;
-    node.process.says("has not written its own back").await;
+    node.process.says("at most for node").await;
     until(async || node.renew(&sound).await.status == 200).await;
     node.post("damaged").await.is(503);
 }
