@@ -36,10 +36,14 @@ fn open_if_sound(key: &Key, mut value: &[u8]) -> Option<Stored> {
         value = value.get(RESERVATION_BYTES..)?;
     }
     let (stamp, at) = (value.try_get_u64().ok()?, value.try_get_u64().ok()?);
-    if let Some(rest) = value.strip_prefix(&[0; 3]) {
-        value = rest;
-        let (sum, crc) = (value.try_get_uint(7).ok()?, value.try_get_u32().ok()?);
-        if stamp.checked_add(at)? != sum || crc != checksum(key, value) {
+    let [0, sum @ ..] = &stamp.checked_add(at)?.to_be_bytes() else {
+        return None;
+    };
+    // Either is enough to tell the format, so that damage to one cannot pass for format version 1.
+    if value.starts_with(&[0; 3]) || value.get(3..10) == Some(sum) {
+        value = value.strip_prefix(&[0; 3])?.strip_prefix(sum)?;
+        let crc = value.try_get_u32().ok()?;
+        if crc != checksum(key, value) {
             return None;
         }
     }

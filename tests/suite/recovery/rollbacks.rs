@@ -52,7 +52,8 @@ async fn a_failover_that_a_proxy_hides_gives_no_key_away() {
         b.post("other").await;
         assert_still_taken(&b, "k").await;
     };
-    join_all(["-wait", "-info"].map(case)).await;
+    // Without channels, no notice has told `b` of the lost write.
+    join_all(["-wait", "-wait resetchannels", "-info"].map(case)).await;
 }
 
 #[tokio::test]
@@ -78,18 +79,24 @@ async fn a_backup_is_no_loss() {
 }
 
 #[tokio::test]
-async fn no_flipped_bit_in_a_record_frees_its_key() {
+async fn no_flipped_bit_in_a_record_goes_unnoticed() {
     let redis = Redis::start().await;
     let [holder, rival] = nodes(&redis.url()).await;
-    holder.take("k").await;
-    let sound: Vec<u8> = redis.run(&format!("HGET {HASH} k")).await;
-    for bit in 0..8 * sound.len() {
-        let mut damaged = sound.clone();
-        damaged[bit / 8] ^= 1 << (bit % 8);
+    let value_of = async |key: &str| -> Vec<u8> { redis.run(&format!("HGET {HASH} {key}")).await };
+    holder.take("sample").await;
+    // A key for each bit, since a node does not read again a record that it knows.
+    for bit in 0..8 * value_of("sample").await.len() {
+        let key = bit.to_string();
+        holder.take(&key).await;
+        let mut damaged = value_of(&key).await;
+        let byte = (bit / 8).min(damaged.len() - 1);
+        damaged[byte] ^= 1 << (bit % 8);
         let mut write = redis::cmd("HSET");
-        let written = redis.query::<()>(write.arg(HASH).arg("k").arg(damaged));
+        let written = redis.query::<()>(write.arg(HASH).arg(&key).arg(damaged));
         written.await.unwrap();
-        let status = rival.post("k").await.status;
-        assert!([409, 503].contains(&status), "bit {bit}: {status}");
+        rival
+            .post(&key)
+            .await
+            .fails(503, "store_unavailable", "unreadable");
     }
 }
