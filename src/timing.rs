@@ -51,6 +51,14 @@ pub const WATCH_LIFE: Duration = ms(3000);
 pub const DELEGATE_LIFE: Duration = ms(2500);
 /// How long before that end the refresh is due.
 pub const REFRESH_MARGIN: Duration = ms(1600);
+/// How long a waiter's place is kept between two of its tries.
+pub const KEPT_PLACE: Duration = ms(1000);
+/// How long a record goes on telling of a withdrawal, or of a place that has moved to another node.
+pub const POST_LIFE: Duration = ms(4000);
+/// How long it tells that its earlier waiters are superseded, should one come back with its ticket.
+pub const SUPERSEDE_LIFE: Duration = ms(60_000);
+/// How long nodes go on showing their waiters in a record after someone has asked.
+pub const SHOW_LIFE: Duration = ms(500);
 /// The longest that the next write of a record is kept for a node that keeps losing its compare.
 pub const LONGEST_RESERVATION: Duration = ms(500);
 /// A tentative hold outlasts the confirmed parts of its set, so that a repeat can finish the set.
@@ -87,3 +95,5 @@ const _: () = assert!(fit(&[TICK, REPLY_TIMEOUT], REFRESH_MARGIN));
 const _: () = assert!(fit(&[REFRESH_MARGIN], DELEGATE_LIFE));
 // Nor does waiting out another node's reservation.
 const _: () = assert!(fit(&[TICK, LONGEST_RESERVATION], REFRESH_MARGIN));
+// Every node with waiters reads a post, and so does a waiter that was between two tries then.
+const _: () = assert!(fit(&[DELEGATE_LIFE, KEPT_PLACE], POST_LIFE));

@@ -1,7 +1,7 @@
 //! Any bytes are either refused, or a record that the rules can work on and write again.
 #![no_main]
 
-use latchd::lock::{Claim, Draft, Memory, Mode, NodeId, Place, Record, Stamp, StoreTime, Ttl, Verdict};
+use latchd::lock::{Claim, Draft, Memory, Mode, NodeId, Place, Purpose, Rank, Record, Stamp, StoreTime, Verdict};
 
 const STAMP: Stamp = Stamp(1_800_000_000_000_000);
 const NOW: StoreTime = StoreTime::from_micros(STAMP.0);
@@ -31,18 +31,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         draft.write_back(&Memory::Holder(holder));
     }
     let lease = "0123456789abcdef".parse().unwrap();
-    let claim = Claim {
-        lease,
-        owner: None,
-        mode: Mode::Shared,
-        limit: None,
-        ttl: Ttl::DEFAULT,
-        min_hold: Default::default(),
-    };
-    let place = Place { ticket: draft.next_ticket(None), waiter: 0 };
-if draft.judge(&claim, place, None, 1000) == Verdict::Free {
+    let claim = Claim { mode: Mode::Shared, ..Claim::new(lease) };
+    let place = Place { rank: Rank::new(0, draft.next_ticket(None)), purpose: Purpose::Take, waiter: 0 };
+    if draft.judge(&claim, place, None, 1000) == Verdict::Free {
         draft.grant(&claim);
     }
-    draft.delegate(None);
+    draft.delegate(None, |_| Vec::new());
     assert!(draft.record().is_empty() || Record::decode(&draft.record().encode(), STAMP, NOW).is_ok());
 });

@@ -6,14 +6,18 @@ mod path;
 mod problem;
 mod replies;
 mod span;
+mod timestamp;
 
 pub use batch::{Call, CallBody, CallReply, MAX_CALLS, Op, Target};
 pub use params::{
-    AcquireParams, EventParams, ListParams, NoParams, ReleaseParams, RenewParams, WithKeys,
+    AcquireParams, EventParams, HistoryParams, InspectParams, ListParams, ReleaseParams,
+    RenewParams, WithKeys,
 };
 pub use path::{RESERVED, push_lock_path};
 pub use problem::{Code, Problem};
 pub use replies::{
-    Grant, Health, Holder, LockEvent, LockPage, LockState, SetGrant, Term, Timestamp,
+    Grant, Health, HistoryPage, Holder, LockEvent, LockPage, LockState, PastLease, SetGrant, Term,
+    Waiter,
 };
 pub use span::Span;
+pub use timestamp::Timestamp;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::span::Span;
+use super::{span::Span, timestamp::Timestamp};
 use crate::lock::{Key, Lease, Mode, Owner};
 
 /// The parameters of an acquire.
@@ -41,6 +41,32 @@ pub struct AcquireParams {
     pub min_hold: Option<Span>,
     /// If the store cannot be reached, answer 200 with a degraded grant that excludes nobody.
     pub fail_open: Option<bool>,
+    /// With `keys`: take any this many of them, the earliest in the list that are free. The default is all.
+    #[param(minimum = 1)]
+    #[schema(minimum = 1)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pick: Option<u32>,
+    /// A waiter with a higher one is served first. It never ends a lease. The default is 0.
+    #[param(minimum = -1000, maximum = 1000)]
+    #[schema(minimum = -1000, maximum = 1000)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
+    /// When this request queues, the earlier waiters on its keys that also set it get 409 `superseded`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub supersede: Option<bool>,
+    /// With `limit`: count as this many holders. The default is 1.
+    #[param(minimum = 1)]
+    #[schema(minimum = 1)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u32>,
+    /// No term or renewal reaches past this long after the grant: `100ms` to `30d`.
+    #[param(value_type = Option<String>)]
+    #[schema(value_type = Option<String>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_hold: Option<Span>,
+    /// If `wait` runs out, keep the place for 1 s, for the next try. The default is true with a `ticket`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_place: Option<bool>,
 }
 
 /// The parameters of a renewal.
@@ -73,6 +99,17 @@ pub struct ReleaseParams {
     pub force: Option<bool>,
     /// With `force`: end only the holder with this fence, which makes the request safe to repeat.
     pub fence: Option<u64>,
+    /// With `force`: why, in up to 1 KiB. The history and the holder's 410 show it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// The parameters of an inspect.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct InspectParams {
+    /// Also show the first 100 waiters, in order.
+    pub waiters: Option<bool>,
 }
 
 /// The parameters of a list.
@@ -82,9 +119,30 @@ pub struct ListParams {
     /// Only keys that start with this.
     #[param(example = "orders/")]
     pub prefix: Option<String>,
+    /// Only keys that have this text anywhere, whatever its case.
+    pub contains: Option<String>,
     /// Only keys that have waiters.
     pub contended: Option<bool>,
     /// The most keys on a page. The default is 100.
+    #[param(minimum = 1, maximum = 1000, example = 100)]
+    pub page_size: Option<u32>,
+    /// From the previous page.
+    pub cursor: Option<String>,
+}
+
+/// The parameters of the history.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct HistoryParams {
+    /// Only the leases of this key.
+    #[param(value_type = Option<String>)]
+    pub key: Option<Key>,
+    /// Only those of the keys that start with this.
+    pub prefix: Option<String>,
+    /// Only those that were held at this moment, such as `2027-01-02T14:02:00Z`.
+    #[param(value_type = Option<String>, format = DateTime)]
+    pub at: Option<Timestamp>,
+    /// The most leases on a page. The default is 100.
     #[param(minimum = 1, maximum = 1000, example = 100)]
     pub page_size: Option<u32>,
     /// From the previous page.
@@ -102,10 +160,6 @@ pub struct EventParams {
     #[param(example = "orders/")]
     pub prefix: Option<String>,
 }
-
-/// For a route that takes no parameters.
-#[derive(Debug, Deserialize)]
-pub struct NoParams {}
 
 /// The same parameters, for a set of keys.
 #[derive(Debug, Clone, Serialize, ToSchema)]

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::replies::Holder;
-use crate::lock::Key;
+use super::{replies::Holder, timestamp::Timestamp};
+use crate::lock::{End, Key};
 
 /// The stable name of an error.
 #[derive(
@@ -27,6 +27,10 @@ pub enum Code {
     Locked,
     /// The lease holds the key in another mode, or only part of the set.
     LeaseMismatch,
+    /// A later waiter with `supersede` has taken this one's place.
+    Superseded,
+    /// The lease was released while it waited.
+    Withdrawn,
     /// The lease, or the forced fence, expired, was released or never was.
     NotHeld,
     /// The request is past a limit.
@@ -49,7 +53,9 @@ impl Code {
             Self::Forbidden => Status::FORBIDDEN,
             Self::NotFound => Status::NOT_FOUND,
             Self::MethodNotAllowed => Status::METHOD_NOT_ALLOWED,
-            Self::Locked | Self::LeaseMismatch => Status::CONFLICT,
+            Self::Locked | Self::LeaseMismatch | Self::Superseded | Self::Withdrawn => {
+                Status::CONFLICT
+            }
             Self::NotHeld => Status::GONE,
             Self::TooLarge => Status::PAYLOAD_TOO_LARGE,
             Self::LimitReached => Status::TOO_MANY_REQUESTS,
@@ -83,6 +89,19 @@ pub struct Problem {
     /// For a waiter: send it with the next try to keep the place in the queue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ticket: Option<String>,
+    /// With `not_held`: how the lease ended, if the history has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end: Option<End>,
+    /// With `end`: when.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Timestamp>,
+    /// With `end`: the name of the token that forced it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// With `end`: why it was forced, or that it reached its `max_hold`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     /// From `/readyz`: the store's id, if it has ever been reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub store_id: Option<String>,
@@ -101,6 +120,10 @@ impl Problem {
             key: None,
             holders: None,
             ticket: None,
+            end: None,
+            ended_at: None,
+            by: None,
+            reason: None,
             store_id: None,
         }
     }

@@ -1,11 +1,12 @@
 //! The bodies of successful replies.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::lock::{Key, Lease, Mode, Owner};
+use super::timestamp::Timestamp;
+use crate::lock::{End, Key, Lease, Mode, Owner};
 
 /// A lease on one key.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -35,7 +36,7 @@ pub struct Grant {
     "ttl_ms": 30000, "waited_ms": 0, "expires_at": "2027-01-02T06:48:21.000Z", "degraded": false
 }))]
 pub struct SetGrant {
-    /// The keys, without duplicates.
+    /// The keys, without duplicates. With `pick`, those that were taken.
     #[schema(value_type = Vec<String>)]
     pub keys: Vec<Key>,
     /// The fence of each key. Null if degraded.
@@ -89,6 +90,36 @@ pub struct Holder {
     /// When the time left runs out.
     #[schema(value_type = String, format = DateTime)]
     pub expires_at: Timestamp,
+    /// The most holders that it tolerates, if it has a limit.
+    #[schema(required)]
+    pub limit: Option<u32>,
+    /// How many holders it counts as.
+    #[serde(default = "one")]
+    #[schema(required)]
+    pub weight: u32,
+    /// The lease is over, and only its `min_hold` is left.
+    #[serde(default)]
+    #[schema(required)]
+    pub ended: bool,
+}
+
+/// A server of version 0.1 knows no weights.
+fn one() -> u32 {
+    1
+}
+
+/// Someone who is queued for a key.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Waiter {
+    /// As given.
+    #[schema(required, value_type = Option<String>)]
+    pub owner: Option<Owner>,
+    /// As given.
+    pub mode: Mode,
+    /// As given.
+    pub priority: i32,
+    /// How long ago it first asked.
+    pub waited_ms: u64,
 }
 
 /// One key, taken or free.
@@ -98,7 +129,7 @@ pub struct Holder {
     "holders": [{
         "owner": "worker-1", "mode": "exclusive", "fence": 1798872471000123_u64, "ttl_ms": 21500,
         "acquired_at": "2027-01-02T06:47:51.000Z", "renewed_at": "2027-01-02T06:47:51.000Z",
-        "expires_at": "2027-01-02T06:48:21.000Z"
+        "expires_at": "2027-01-02T06:48:21.000Z", "limit": null, "weight": 1, "ended": false
     }]
 }))]
 pub struct LockState {
@@ -111,6 +142,9 @@ pub struct LockState {
     pub holders: Vec<Holder>,
     /// How many are queued for it, on all nodes.
     pub waiting: u64,
+    /// With `waiters=true`: the first 100 of them, in order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiters: Option<Vec<Waiter>>,
 }
 
 /// One page of taken keys.
@@ -119,6 +153,50 @@ pub struct LockState {
 pub struct LockPage {
     /// In no promised order. A page can be short, or empty, and still not be the last.
     pub locks: Vec<LockState>,
+    /// For the next page. Null on the last.
+    #[schema(required)]
+    pub cursor: Option<String>,
+}
+
+/// A lease that has ended.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct PastLease {
+    /// The key.
+    #[schema(value_type = String)]
+    pub key: Key,
+    /// The fence of its grant.
+    pub fence: u64,
+    /// As given.
+    #[schema(required, value_type = Option<String>)]
+    pub owner: Option<Owner>,
+    /// Alone, or beside other shared holders.
+    pub mode: Mode,
+    /// When it was granted.
+    #[schema(value_type = String, format = DateTime)]
+    pub acquired_at: Timestamp,
+    /// When it ended.
+    #[schema(value_type = String, format = DateTime)]
+    pub ended_at: Timestamp,
+    /// How.
+    pub end: End,
+    /// The name of the token that forced it.
+    #[schema(required)]
+    pub by: Option<String>,
+    /// Why it was forced, or that it reached its `max_hold`.
+    #[schema(required)]
+    pub reason: Option<String>,
+}
+
+/// One page of the history.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(example = json!({"cursor": null, "leases": [{
+    "key": "orders/42", "fence": 1798872471000123_u64, "owner": "worker-1", "mode": "exclusive",
+    "acquired_at": "2027-01-02T06:47:51.000Z", "ended_at": "2027-01-02T06:48:03.500Z",
+    "end": "forced", "by": "on-call", "reason": "the worker hangs"
+}]}))]
+pub struct HistoryPage {
+    /// The latest first.
+    pub leases: Vec<PastLease>,
     /// For the next page. Null on the last.
     #[schema(required)]
     pub cursor: Option<String>,
@@ -135,6 +213,9 @@ pub struct LockEvent {
     /// Its owner.
     #[schema(required, value_type = Option<String>)]
     pub owner: Option<Owner>,
+    /// When, by the store's clock. A server of version 0.1 does not say.
+    #[schema(required, value_type = String, format = DateTime)]
+    pub at: Option<Timestamp>,
 }
 
 /// A node that is well.
@@ -146,22 +227,4 @@ pub struct Health {
     /// From `/readyz`: the store's id. Nodes that share their locks show the same one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub store_id: Option<String>,
-}
-
-/// A moment in RFC 3339 form, to the millisecond.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Timestamp(pub SystemTime);
-
-impl Serialize for Timestamp {
-    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        output.collect_str(&humantime::format_rfc3339_millis(self.0))
-    }
-}
-
-impl<'de> Deserialize<'de> for Timestamp {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        humantime::parse_rfc3339(&String::deserialize(input)?)
-            .map(Self)
-            .map_err(serde::de::Error::custom)
-    }
 }

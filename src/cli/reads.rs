@@ -67,7 +67,7 @@ impl List {
             prefix: self.prefix.or(self.prefix_option),
             contended: Some(self.contended),
             page_size: Some(1000),
-            cursor: None,
+            ..ListParams::default()
         };
         // Sorted, and without the repeats that paging can bring.
         let mut locks = BTreeMap::new();

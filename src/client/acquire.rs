@@ -56,6 +56,7 @@ impl Options {
             limit: self.limit,
             min_hold: self.min_hold.map(Span),
             fail_open: self.fail_open.then_some(true),
+            ..AcquireParams::default()
         }
     }
 }

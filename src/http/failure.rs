@@ -7,8 +7,8 @@ use axum::{
 
 use super::view;
 use crate::{
-    api::{Code, Problem},
-    lock::{Invalid, Key, Ticket},
+    api::{Code, PastLease, Problem},
+    lock::{End, Ending, Invalid, Key},
     service::{Limit, Refusal},
 };
 
@@ -33,9 +33,34 @@ impl Failure {
         self
     }
 
-    fn with_ticket(mut self, ticket: Option<Ticket>) -> Self {
-        self.0.ticket = ticket.map(|ticket| ticket.0.to_string());
-        self
+    /// The 410 for a lease that the history knows.
+    fn ended(ending: &Ending) -> Self {
+        let PastLease {
+            key,
+            end,
+            ended_at,
+            by,
+            reason,
+            ..
+        } = view::past_lease(ending);
+        let how = match (end, &by) {
+            (End::Expired, _) => "expired".into(),
+            (_, Some(by)) => format!("was {end} by {by:?}"),
+            (_, None) => format!("was {end}"),
+        };
+        let why = reason
+            .as_ref()
+            .map_or(String::new(), |reason| format!(" ({reason:?})"));
+        let detail =
+            format!("that lease on {key:?} {how} at {ended_at}{why}; see who holds the key now");
+        let Self(problem) = Self::new(Code::NotHeld, detail).about(key);
+        Self(Box::new(Problem {
+            end: Some(end),
+            ended_at: Some(ended_at),
+            by,
+            reason,
+            ..*problem
+        }))
     }
 }
 
@@ -48,7 +73,7 @@ impl From<Invalid> for Failure {
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::Locked(state, ticket) => {
+            Refusal::Locked(state, _) => {
                 let why = if state.holders.is_empty() {
                     "has others queued for it"
                 } else {
@@ -58,7 +83,7 @@ impl From<Refusal> for Failure {
                     "{:?} {why}; try again later, or queue with `wait` and any `ticket` from this reply",
                     state.key
                 );
-                let mut failure = Self::new(Code::Locked, detail).with_ticket(ticket);
+                let mut failure = Self::new(Code::Locked, detail);
                 failure.0.holders = Some(view::holders(&state));
                 failure.about(state.key)
             }
@@ -68,7 +93,20 @@ impl From<Refusal> for Failure {
                 );
                 Self::new(Code::LeaseMismatch, detail).about(key)
             }
-            Refusal::NotHeld(key) => {
+            Refusal::Superseded(key) => {
+                let detail = format!(
+                    "a later request with `supersede` has queued for {key:?}, and takes this one's place"
+                );
+                Self::new(Code::Superseded, detail).about(key)
+            }
+            Refusal::Withdrawn(key) => {
+                let detail = format!(
+                    "that lease was released while it waited for {key:?}; to queue again, leave out `ticket`"
+                );
+                Self::new(Code::Withdrawn, detail).about(key)
+            }
+            Refusal::NotHeld(_, Some(ending)) => Self::ended(&ending),
+            Refusal::NotHeld(key, None) => {
                 let detail = format!(
                     "that lease or fence does not hold {key:?}: it expired, was released or never was; see who holds the key now"
                 );
@@ -91,18 +129,17 @@ impl From<Refusal> for Failure {
                     }
                 },
             ),
-            Refusal::Unavailable(outage, ticket) => {
+            Refusal::Unavailable(outage, _) => {
                 let detail = format!(
                     "{}; the outcome is unknown, so repeat the request",
                     outage.cause
                 );
-                Self::new(Code::StoreUnavailable, detail).with_ticket(ticket)
+                Self::new(Code::StoreUnavailable, detail)
             }
-            Refusal::ShuttingDown(ticket) => Self::new(
+            Refusal::ShuttingDown(_) => Self::new(
                 Code::ShuttingDown,
                 "this node is stopping; repeat the request on another",
-            )
-            .with_ticket(ticket),
+            ),
             Refusal::BadCursor => {
                 Self::invalid("`cursor` is not from a page of this list; start again without it")
             }

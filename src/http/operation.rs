@@ -13,6 +13,7 @@ pub enum Operation {
     Inspect,
     List,
     Events,
+    History,
     Other,
 }
 
@@ -30,6 +31,7 @@ impl Operation {
             Method::GET if path == "/locks" => Self::List,
             Method::GET if locks => Self::Inspect,
             Method::GET if path == "/events" => Self::Events,
+            Method::GET if path == "/history" => Self::History,
             _ => Self::Other,
         }
     }

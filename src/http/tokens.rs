@@ -9,7 +9,10 @@ use tokio_util::sync::CancellationToken;
 use toml::Spanned;
 
 use super::failure::Failure;
-use crate::{api::Code, lock::Key};
+use crate::{
+    api::Code,
+    lock::{Key, MAX_PRIORITY, Priority},
+};
 
 /// What a token may do. Each role includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
@@ -26,6 +29,7 @@ pub struct Token {
     role: Role,
     /// Sorted, and none starts another.
     prefixes: Vec<String>,
+    max_priority: Priority,
     /// Digests have one length, so comparing them shows nothing of a secret, not even its length.
     digest: Vec<u8>,
     revoked: CancellationToken,
@@ -49,6 +53,7 @@ struct Entry {
     secret: Spanned<String>,
     role: Spanned<String>,
     prefixes: Option<Spanned<Vec<String>>>,
+    max_priority: Option<Spanned<i64>>,
 }
 
 impl Token {
@@ -65,6 +70,7 @@ impl Token {
             name: name.into(),
             role,
             prefixes,
+            max_priority: 0,
             digest,
             revoked: CancellationToken::new(),
         }
@@ -85,6 +91,17 @@ impl Token {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// Fails unless this token may queue at `priority`.
+    pub fn allow_priority(&self, priority: Priority) -> Result<(), Failure> {
+        if priority > self.max_priority && self.role < Role::Admin {
+            let highest = self.max_priority;
+            return Err(self.forbid(&format!(
+                "has a `max_priority` of {highest}, and this needs {priority}"
+            )));
+        }
+        Ok(())
     }
 
     /// The prefixes of the keys under `asked` that this token can see.
@@ -112,6 +129,7 @@ impl Token {
         self.name == other.name
             && self.role == other.role
             && self.prefixes == other.prefixes
+            && self.max_priority == other.max_priority
             && self.digest == other.digest
     }
 
@@ -172,6 +190,7 @@ impl Tokens {
             secret,
             role,
             prefixes,
+            max_priority,
         } in file.token
         {
             let fault =
@@ -192,7 +211,16 @@ impl Tokens {
                 None => vec![String::new()],
             };
             let clean = clean_secret(secret.get_ref()).map_err(|cause| fault(&secret, cause))?;
-            let token = Token::new(name.get_ref().trim(), clean, parsed, prefixes);
+            let mut token = Token::new(name.get_ref().trim(), clean, parsed, prefixes);
+            if let Some(given) = max_priority {
+                let highest = Priority::try_from(*given.get_ref()).ok();
+                token.max_priority = highest
+                    .filter(|highest| (0..=MAX_PRIORITY).contains(highest))
+                    .ok_or((
+                        given.span().start,
+                        format!("`max_priority` must be between 0 and {MAX_PRIORITY}"),
+                    ))?;
+            }
             if token.name.is_empty() || self.0.iter().any(|other| other.name == token.name) {
                 return Err(fault(&name, "each token needs a name of its own"));
             }

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::{
     api::{self, CallBody, Target, Timestamp},
-    lock::{Claim, Key, StoreTime},
+    lock::{self, Claim, Ending, Key, StoreTime},
     service::{Grant, KeyState},
 };
 
@@ -39,8 +39,9 @@ pub fn grant(target: Target, grant: &Grant) -> CallBody {
             let fence = Some(fence(grant));
             CallBody::Grant(api::Grant { key, fence, term })
         }
-        Target::Keys(keys) => {
+        Target::Keys(mut keys) => {
             let fences = fences(grant);
+            keys.retain(|key| fences.contains_key(key));
             CallBody::SetGrant(api::SetGrant { keys, fences, term })
         }
     }
@@ -48,13 +49,15 @@ pub fn grant(target: Target, grant: &Grant) -> CallBody {
 
 /// The grant that `fail_open` makes up, without the store.
 pub fn degraded_grant(target: Target, claim: Claim) -> CallBody {
+    let pick = claim.pick;
     let term = degraded_term(claim);
     match target {
         Target::Key(key) => {
             let fence = None;
             CallBody::Grant(api::Grant { key, fence, term })
         }
-        Target::Keys(keys) => {
+        Target::Keys(mut keys) => {
+            keys.truncate(pick.unwrap_or(keys.len()));
             let fences = keys.iter().map(|key| (key.clone(), None)).collect();
             CallBody::SetGrant(api::SetGrant { keys, fences, term })
         }
@@ -109,16 +112,26 @@ fn fences(grant: &Grant) -> BTreeMap<Key, Option<u64>> {
 
 pub fn state(state: &KeyState) -> api::LockState {
     let holders = holders(state);
+    let waiter = |waiter: &lock::Waiter| api::Waiter {
+        owner: waiter.owner.clone(),
+        mode: waiter.mode,
+        priority: waiter.priority.into(),
+        waited_ms: millis(state.now.since(waiter.ticket.arrival())),
+    };
     api::LockState {
         key: state.key.clone(),
         locked: !holders.is_empty(),
         holders,
         waiting: state.waiting,
+        waiters: state
+            .waiters
+            .as_ref()
+            .map(|waiters| waiters.iter().map(waiter).collect()),
     }
 }
 
 pub fn holders(state: &KeyState) -> Vec<api::Holder> {
-    let view = |holder: &crate::lock::Holder| api::Holder {
+    let view = |holder: &lock::Holder| api::Holder {
         owner: holder.owner.clone(),
         mode: holder.mode,
         fence: holder.fence.get(),
@@ -126,12 +139,34 @@ pub fn holders(state: &KeyState) -> Vec<api::Holder> {
         acquired_at: timestamp(holder.acquired_at, state.ahead_of_wall),
         renewed_at: timestamp(holder.renewed_at, state.ahead_of_wall),
         expires_at: timestamp(holder.next_change(), state.ahead_of_wall),
+        limit: holder.limit,
+        weight: holder.extras.weight,
+        ended: holder.ended,
     };
     state.holders.iter().map(view).collect()
 }
 
+pub fn past_lease(ending: &Ending) -> api::PastLease {
+    api::PastLease {
+        key: ending.key.clone(),
+        fence: ending.fence.get(),
+        owner: ending.owner.clone(),
+        mode: ending.mode,
+        acquired_at: wall_timestamp(ending.acquired_at),
+        ended_at: wall_timestamp(ending.ended_at),
+        end: ending.end,
+        by: ending.by.as_deref().map(String::from),
+        reason: ending.reason.as_deref().map(String::from),
+    }
+}
+
+/// For a moment on the store's wall clock.
+pub fn wall_timestamp(time: StoreTime) -> Timestamp {
+    Timestamp(UNIX_EPOCH + time.since(StoreTime::ZERO))
+}
+
 fn timestamp(time: StoreTime, ahead_of_wall: i64) -> Timestamp {
-    Timestamp(UNIX_EPOCH + time.shifted(-ahead_of_wall).since(StoreTime::ZERO))
+    wall_timestamp(time.shifted(-ahead_of_wall))
 }
 
 fn millis(span: Duration) -> u64 {

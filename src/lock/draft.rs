@@ -1,15 +1,13 @@
 //! The rules for one key: granting, renewing and ending leases.
 
-use std::time::Duration;
-
-use smallvec::SmallVec;
-
 use super::{
-    event::{Event, EventKind},
-    holder::{Claim, Holder},
+    board::{Board, Withdrawal},
+    claim::Claim,
+    effects::{Cause, Effects, Force},
+    holder::Holder,
     memory::{self, Grave, Memory},
     names::{Key, Lease, NodeId},
-    queue::{Delegate, Line, Place, Ticket, Waiting},
+    queue::{Delegate, Line, Place, Ticket, Waiter, WaiterId, Waiting},
     record::Record,
     time::{Fence, Stamp, StoreTime, Ttl},
     verdict::Verdict,
@@ -27,21 +25,7 @@ pub struct Draft {
     changed: bool,
     grants: u32,
     valid_until: StoreTime,
-    events: SmallVec<[Event; 1]>,
-    removals: SmallVec<[Removal; 1]>,
-}
-
-/// A holder that left before its time, so an older copy of the record would still show it.
-#[derive(Debug, Clone, Copy)]
-pub struct Removal {
-    /// Its fence.
-    pub fence: Fence,
-    /// Its last committed version.
-    pub version: Option<Stamp>,
-    /// When every older copy has run out.
-    pub until: StoreTime,
-    /// How long it had been held.
-    pub age: Duration,
+    effects: Effects,
 }
 
 impl Draft {
@@ -55,8 +39,7 @@ impl Draft {
             changed: false,
             grants: 0,
             valid_until: StoreTime::NEVER,
-            events: SmallVec::new(),
-            removals: SmallVec::new(),
+            effects: Effects::default(),
         }
     }
 
@@ -90,14 +73,9 @@ impl Draft {
         self.valid_until
     }
 
-    /// What streams should hear.
-    pub fn events(&self) -> &[Event] {
-        &self.events
-    }
-
-    /// The holders that left before their time.
-    pub fn removals(&self) -> &[Removal] {
-        &self.removals
+    /// What it has done besides.
+    pub fn effects(&self) -> &Effects {
+        &self.effects
     }
 
     /// Fills in what only the commit could tell: its stamp, and the store's time.
@@ -117,7 +95,7 @@ impl Draft {
                 self.changed = true;
             }
             if holder.next_change() <= now {
-                self.end(index, EventKind::Expired, false);
+                self.end(index, Cause::Expiry);
             }
         }
         // An end that is more than a whole life away was set before the clock went back, too.
@@ -127,6 +105,9 @@ impl Draft {
         queue.retain(|delegate| is_current(delegate.deadline, DELEGATE_LIFE));
         graves.retain(|grave| is_current(grave.until, GRAVE_LIFE));
         self.changed |= queue.len() + graves.len() != before;
+        if !self.record.board.is_empty() {
+            self.on_board(|board| board.drop_stale(now));
+        }
     }
 
     /// Judges a claim that stands at `place`, where `line` is this node's line for the key.
@@ -144,17 +125,26 @@ impl Draft {
                 _ => Verdict::Repeat,
             };
         }
-        let holders = &self.record.holders;
-        let tolerated = holders
-            .iter()
-            .map(|holder| holder.mode.tolerance(holder.limit))
-            .fold(claim.mode.tolerance(claim.limit), usize::min);
-        let room = tolerated
-            .min(max_holders as usize)
-            .saturating_sub(holders.len());
-        if room == 0 && holders.len() < tolerated {
+        let Record { holders, board, .. } = &self.record;
+        if let Some(objection) = board.objection(claim, place.rank.ticket) {
+            return objection;
+        }
+        let (mut tolerated, mut weight) = (claim.mode.tolerance(claim.limit), 0);
+        for holder in holders {
+            tolerated = tolerated.min(holder.mode.tolerance(holder.limit));
+            weight += holder.extras.weight as usize;
+        }
+        let room = tolerated.saturating_sub(weight);
+        let seats = (max_holders as usize).saturating_sub(holders.len());
+        let has_moved = board.has_moved(place.rank.ticket, self.node);
+        if room < claim.weight as usize {
+            Verdict::Taken
+        } else if seats == 0 {
             Verdict::Crowded
-        } else if room == 0 || self.waiting(line).go_before(claim, place, room) {
+        } else if self
+            .waiting(line)
+            .go_before(claim, place, room.min(seats), has_moved)
+        {
             Verdict::Taken
         } else {
             Verdict::Free
@@ -164,6 +154,7 @@ impl Draft {
     /// A ticket behind everyone who waits, on this node's `line` or on another node.
     pub fn next_ticket(&self, line: Option<&Line>) -> Ticket {
         Ticket::behind(self.waiting(line).lines(), self.now)
+            .max(self.record.board.first_free_ticket())
     }
 
     /// How many wait, on this node's `line` and on other nodes.
@@ -175,13 +166,24 @@ impl Draft {
     }
 
     /// Shows this node's `line` to the others, and refreshes its deadline when that is free or due.
-    pub fn delegate(&mut self, line: Option<&Line>) {
+    pub fn delegate(
+        &mut self,
+        line: Option<&Line>,
+        first_waiters: impl FnOnce(&Key) -> Vec<Waiter>,
+    ) {
         let (node, line) = (self.node, line.map(Line::summary));
+        let shown = self
+            .record
+            .board
+            .asks_to_show()
+            .then(|| first_waiters(&self.key));
         let current = self.record.delegate_of(node);
         let deadline = self.now + DELEGATE_LIFE;
         // A deadline that is too far off was set before the clock went back.
         let is_due = |own: &Delegate| {
-            own.refresh_at() <= self.now || own.deadline > deadline + CLOCK_LAG / 2
+            own.refresh_at() <= self.now
+                || own.deadline > deadline + CLOCK_LAG / 2
+                || own.shown != shown
         };
         if self.changed || current.is_some_and(is_due) || current.map(|own| own.line) != line {
             let queue = &mut self.record.queue;
@@ -190,9 +192,56 @@ impl Draft {
                 node,
                 line,
                 deadline,
+                shown,
             }));
             self.changed = true;
         }
+    }
+
+    /// The first waiters of all nodes, given this node's `own`. Until all show theirs, it asks them to.
+    pub fn list_waiters(&mut self, own: Vec<Waiter>) -> Option<Vec<Waiter>> {
+        let (shown, now) = (self.waiting(None).shown(own), self.now);
+        if shown.is_none() {
+            self.on_board(|board| board.ask_to_show(now));
+        }
+        shown
+    }
+
+    /// Tells the waiters with `supersede` and an earlier ticket to give up.
+    pub fn supersede(&mut self, ticket: Ticket) {
+        let now = self.now;
+        self.on_board(|board| board.supersede(ticket, now));
+    }
+
+    /// Tells any node that keeps a place for `ticket` that its waiter is here now.
+    pub fn move_place_here(&mut self, ticket: Ticket) {
+        let (node, now) = (self.node, self.now);
+        if self.has_waiters_elsewhere() {
+            self.on_board(|board| board.move_place(ticket, node, now));
+        }
+    }
+
+    /// Tells the waiter with `lease` to give up, be it in this node's `line` or on another node.
+    pub fn withdraw(&mut self, lease: &Lease, line: Option<&Line>) -> Withdrawal {
+        let (before, now) = (self.next_ticket(line), self.now);
+        let is_here = line.is_some_and(|line| line.naming(lease, before).next().is_some());
+        let others: Vec<_> = self
+            .waiting(line)
+            .elsewhere()
+            .map(|other| other.node)
+            .collect();
+        self.on_board(|board| board.withdraw(lease, before, is_here, &others, now))
+    }
+
+    /// Replies to the posts that concern this node's `line`. Returns the kept places to give up.
+    pub fn reply_to_posts(&mut self, line: &Line) -> Vec<WaiterId> {
+        let node = self.node;
+        self.on_board(|board| board.reply(node, line))
+    }
+
+    /// Whether another node has waiters.
+    pub fn has_waiters_elsewhere(&self) -> bool {
+        self.waiting(None).elsewhere().next().is_some()
     }
 
     /// The holder with `lease`, while that lease is within its term.
@@ -250,7 +299,7 @@ impl Draft {
             return false;
         };
         self.rely_on(index);
-        self.end(index, EventKind::Released, lift);
+        self.end(index, Cause::Release { lift });
         true
     }
 
@@ -261,13 +310,16 @@ impl Draft {
         }
     }
 
-    /// Ends the holder with `fence`, or every holder, `min_hold` and all. Returns how many ended.
-    pub fn force(&mut self, fence: Option<Fence>) -> usize {
+    /// Ends the holder with the fence, or every holder, `min_hold` and all. Returns how many ended.
+    pub fn force(&mut self, force: &Force) -> usize {
         let before = self.record.holders.len();
         for index in (0..before).rev() {
             let held = self.record.holders[index].fence;
-            if fence.is_none_or(|fence| fence == held && !held.is_offset()) {
-                self.end(index, EventKind::Forced, true);
+            if force
+                .fence
+                .is_none_or(|fence| fence == held && !held.is_offset())
+            {
+                self.end(index, Cause::Force(force));
             }
         }
         before - self.record.holders.len()
@@ -295,9 +347,8 @@ impl Draft {
 
     /// Leaves a grave for each holder that this draft has removed, as a roll call needs.
     pub fn bury_removals(&mut self) {
-        for removal in std::mem::take(&mut self.removals) {
+        for removal in self.effects.removals.clone() {
             self.write_back(&Memory::Gone(removal.fence, Stamp::MAX));
-            self.removals.push(removal);
         }
     }
 
@@ -309,6 +360,13 @@ impl Draft {
                 self.changed = true;
             }
         }
+    }
+
+    fn on_board<T>(&mut self, change: impl FnOnce(&mut Board) -> T) -> T {
+        let before = self.record.board.clone();
+        let result = change(&mut self.record.board);
+        self.changed |= self.record.board != before;
+        result
     }
 
     fn waiting<'a>(&'a self, line: Option<&'a Line>) -> Waiting<'a> {
@@ -336,8 +394,7 @@ impl Draft {
     fn start(&mut self, index: usize, claim: &Claim) -> &Holder {
         let holder = &mut self.record.holders[index];
         holder.grant(claim, self.now);
-        self.events
-            .push(event(EventKind::Acquired, holder, self.now));
+        self.effects.note_grant(holder, self.now);
         holder
     }
 
@@ -355,37 +412,20 @@ impl Draft {
         holder
     }
 
-    fn end(&mut self, index: usize, kind: EventKind, lift: bool) {
+    fn end(&mut self, index: usize, cause: Cause) {
         self.changed = true;
         let holder = &mut self.record.holders[index];
-        if !holder.tentative && (!holder.ended || kind == EventKind::Forced) {
-            self.events.push(event(kind, holder, self.now));
+        if !holder.tentative && (!holder.ended || matches!(cause, Cause::Force(_))) {
+            self.effects.note_end(&self.key, holder, cause, self.now);
         }
         // Without a `min_hold`, `held_until` is `acquired_at`, which can be ahead of this node's time.
         let has_min_hold_left = holder.held_until > self.now.max(holder.acquired_at);
-        if has_min_hold_left && !lift {
+        if has_min_hold_left && matches!(cause, Cause::Expiry | Cause::Release { lift: false }) {
             holder.ended = true;
             holder.sign(self.node);
-            return;
+        } else {
+            self.effects.note_removal(holder, self.now);
+            self.record.holders.remove(index);
         }
-        let holder = self.record.holders.remove(index);
-        let until = holder.expires_at.max(holder.held_until);
-        if until > self.now && !holder.fence.is_offset() {
-            self.removals.push(Removal {
-                fence: holder.fence,
-                version: holder.version,
-                until,
-                age: self.now.since(holder.acquired_at),
-            });
-        }
-    }
-}
-
-fn event(kind: EventKind, holder: &Holder, now: StoreTime) -> Event {
-    Event {
-        kind,
-        fence: holder.fence,
-        owner: holder.owner.clone(),
-        age_micros: now.since(holder.acquired_at).as_micros() as u64,
     }
 }

@@ -1,68 +1,13 @@
-//! What an acquire asks for, and what a record keeps of it.
-
-use std::{fmt, time::Duration};
+//! What a record keeps of a lease.
 
 use serde::{Deserialize, Serialize};
 
 use super::{
+    claim::{Claim, Mode},
     names::{Lease, NodeId, Owner},
     time::{Fence, Stamp, StoreTime, Ttl},
 };
 use crate::timing::SHORT_TERM;
-
-/// Whether a lease tolerates others on its key.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    /// The only holder.
-    #[default]
-    Exclusive,
-    /// One of any number of shared holders.
-    Shared,
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Exclusive => "exclusive",
-            Self::Shared => "shared",
-        })
-    }
-}
-
-impl Mode {
-    /// The most holders that one in this mode tolerates, itself included.
-    pub(super) fn tolerance(self, limit: Option<u32>) -> usize {
-        match self {
-            Self::Exclusive => 1,
-            Self::Shared => limit.map_or(usize::MAX, |limit| limit as usize),
-        }
-    }
-}
-
-/// What an acquire asks for.
-#[derive(Debug, Clone)]
-pub struct Claim {
-    /// The lease to grant.
-    pub lease: Lease,
-    /// Who asks.
-    pub owner: Option<Owner>,
-    /// Alone, or beside other shared holders.
-    pub mode: Mode,
-    /// The most holders that a shared claim tolerates, itself included.
-    pub limit: Option<u32>,
-    /// The term.
-    pub ttl: Ttl,
-    /// How long the key stays taken even if the lease ends sooner.
-    pub min_hold: Duration,
-}
-
-impl Claim {
-    /// Whether granting this claim can never keep another such claim out.
-    pub fn is_plain_reader(&self) -> bool {
-        self.mode == Mode::Shared && self.limit.is_none()
-    }
-}
 
 /// One lease on one key. Its moments are on the store's clock.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +44,27 @@ pub struct Holder {
     pub(super) new_term: Option<Ttl>,
     /// The change is the grant itself, so `min_hold` starts at the commit too.
     pub(super) newly_granted: bool,
+    /// What few holders have.
+    #[serde(skip)]
+    pub extras: Extras,
+}
+
+/// The parts of a holder that are stored only if they are not the default.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extras {
+    /// How many holders it counts as towards a `limit`.
+    pub weight: u32,
+    /// How long after the grant its term ends at the latest.
+    pub max_hold: Option<Ttl>,
+}
+
+impl Default for Extras {
+    fn default() -> Self {
+        Self {
+            weight: 1,
+            max_hold: None,
+        }
+    }
 }
 
 impl Holder {
@@ -121,6 +87,10 @@ impl Holder {
             version: None,
             new_term: None,
             newly_granted: false,
+            extras: Extras {
+                weight: claim.weight,
+                max_hold: claim.max_hold,
+            },
         }
     }
 
@@ -134,7 +104,7 @@ impl Holder {
         }
         if let Some(term) = self.new_term.take() {
             self.renewed_at = at;
-            self.expires_at = self.expires_at.max(at + term.duration());
+            self.extend_to(at + term.duration());
         }
     }
 
@@ -151,6 +121,12 @@ impl Holder {
             .map_or(self.expires_at.since(self.renewed_at), Ttl::duration);
         let min_hold = self.held_until.since(self.acquired_at);
         !self.tentative && (min_hold > SHORT_TERM || (!self.ended && term > SHORT_TERM))
+    }
+
+    /// When its `max_hold` ends it.
+    pub fn latest_end(&self) -> StoreTime {
+        let max_hold = self.extras.max_hold;
+        max_hold.map_or(StoreTime::NEVER, |hold| self.acquired_at + hold.duration())
     }
 
     /// When this holder stops keeping others out, if nothing renews it.
@@ -187,6 +163,7 @@ impl Holder {
             .iter()
             .all(|moment| moment.as_micros() <= Fence::MAX)
             && self.fence.get() <= Fence::MAX
+            && self.extras.weight > 0
             && self.ttl.max(self.new_term.unwrap_or(self.ttl)) <= Ttl::MAX
     }
 
@@ -203,7 +180,7 @@ impl Holder {
     /// Leaves at least `ttl` from the commit on. Terms never add up and never shorten.
     pub(super) fn start_term(&mut self, ttl: Ttl, now: StoreTime) {
         self.ttl = ttl;
-        self.expires_at = self.expires_at.max(now + ttl.duration());
+        self.extend_to(now + ttl.duration());
         self.new_term = self.new_term.max(Some(ttl));
     }
 
@@ -211,5 +188,9 @@ impl Holder {
     pub(super) fn sign(&mut self, node: NodeId) {
         self.writer = node;
         self.version = None;
+    }
+
+    fn extend_to(&mut self, end: StoreTime) {
+        self.expires_at = self.expires_at.max(end.min(self.latest_end()));
     }
 }

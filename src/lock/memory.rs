@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{
-    holder::{Holder, Mode},
+    claim::Mode,
+    holder::Holder,
     time::{Fence, Stamp, StoreTime},
 };
 

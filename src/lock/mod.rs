@@ -3,7 +3,10 @@
 //! Nothing here does I/O, reads a clock or draws a random number. The service opens a [`Draft`] of
 //! each key's [`Record`], applies requests to a [`Set`] of drafts, and asks a store to keep the result.
 
+mod board;
+mod claim;
 mod draft;
+mod effects;
 mod event;
 mod holder;
 mod memory;
@@ -14,13 +17,19 @@ mod set;
 mod time;
 mod verdict;
 
-pub use draft::{Draft, Removal};
+pub use board::{Board, Withdrawal};
+pub use claim::{Claim, MAX_PRIORITY, Mode, Priority};
+pub use draft::Draft;
+pub use effects::{Effects, End, Ending, Force, Removal};
 pub use event::{Event, EventKind};
-pub use holder::{Claim, Holder, Mode};
+pub use holder::{Extras, Holder};
 pub use memory::{Grave, Memory};
 pub use names::{Invalid, Key, Keys, Lease, NodeId, Owner, deserialize_parsed};
-pub use queue::{Delegate, Line, LineSummary, Place, Queue, Ticket, WaiterId};
+pub use queue::{
+    Delegate, Line, LineSummary, Place, Purpose, Queue, Rank, Ticket, WAITERS_SHOWN, Waiter,
+    WaiterId,
+};
 pub use record::{Record, Unreadable};
-pub use set::{Holders, NotHeld, Set};
+pub use set::{Finding, Holders, NotHeld, Positions, Set};
 pub use time::{Fence, NodeTime, Stamp, StoreTime, Ttl};
 pub use verdict::Verdict;

@@ -1,18 +1,18 @@
 //! The order of the queue.
 //!
-//! Waiters have one order on all keys: by ticket, then by node, then by arrival at that node. That
-//! is why sets cannot deadlock. They stay in the memory of their node, in a [`Queue`]. A record holds
+//! Waiters have one order on all keys: by [`Rank`], then by node, then by arrival at that node. That
+//! is why sets and pools cannot deadlock. They stay in the memory of their node, in a [`Queue`]. A record holds
 //! only one [`Delegate`] for each node, so it does not grow with the queue, and a dead node costs one
 //! timeout however many waiters it had.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    holder::Claim,
-    names::{Key, Lease, NodeId},
+    claim::{Claim, Mode, Priority},
+    names::{Key, Lease, NodeId, Owner},
     time::{Fence, StoreTime},
 };
 use crate::timing::REFRESH_MARGIN;
@@ -24,13 +24,49 @@ pub struct Ticket(pub u64);
 /// Rises in the order of arrival at one node.
 pub type WaiterId = u64;
 
+/// How many waiters of a key are shown.
+pub const WAITERS_SHOWN: usize = 100;
+
+/// The lower goes first: by the highest priority, and then by the earliest ticket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rank {
+    /// A record has this in a section of its own.
+    #[serde(skip)]
+    pub priority: Reverse<Priority>,
+    /// Its ticket.
+    pub ticket: Ticket,
+}
+
 /// A waiter's place among those of its own node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
-    /// Its ticket.
-    pub ticket: Ticket,
+    /// Its rank.
+    pub rank: Rank,
+    /// What the place is for.
+    pub purpose: Purpose,
     /// Who has it.
     pub waiter: WaiterId,
+}
+
+/// Of one rank, an earlier one here goes first, so that no waiter is in its own way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    /// To take the keys.
+    Take,
+    /// To keep others from them while a set waits for its other parts.
+    StandBy,
+    /// To keep others from them between two tries.
+    Keep,
+}
+
+/// What others are shown of a waiter.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Waiter {
+    pub priority: Priority,
+    pub ticket: Ticket,
+    pub owner: Option<Owner>,
+    pub mode: Mode,
 }
 
 /// The waiters of one node.
@@ -46,18 +82,22 @@ pub struct Line {
     order: BTreeSet<Place>,
     /// Those that a reader on another node must not pass.
     barriers: BTreeSet<Place>,
-    /// Those whose lease may be granted through another request.
-    named: BTreeSet<(Lease, WaiterId)>,
+    /// Those whose lease may be granted or withdrawn through another request.
+    named: BTreeSet<(Lease, Ticket, WaiterId)>,
+    superseding: BTreeSet<(Ticket, WaiterId)>,
+    kept: BTreeSet<(Ticket, WaiterId)>,
+    /// The latest ticket that has joined.
+    last: Ticket,
 }
 
 /// What other nodes need to know of a [`Line`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LineSummary {
-    /// The ticket of the first waiter.
-    pub first: Ticket,
-    /// The ticket of the first waiter that a reader must not pass.
-    pub first_barrier: Option<Ticket>,
-    /// The ticket of the last waiter.
+    /// The rank of the first waiter.
+    pub first: Rank,
+    /// The rank of the first waiter that a reader must not pass.
+    pub first_barrier: Option<Rank>,
+    /// No waiter has a later ticket.
     pub last: Ticket,
     /// How many wait.
     pub count: u32,
@@ -72,6 +112,9 @@ pub struct Delegate {
     pub line: LineSummary,
     /// When the node counts as dead.
     pub deadline: StoreTime,
+    /// Its first waiters, while someone asks to see them. A record has this in a section of its own.
+    #[serde(skip)]
+    pub shown: Option<Vec<Waiter>>,
 }
 
 impl Ticket {
@@ -83,10 +126,25 @@ impl Ticket {
         Self(time.as_micros())
     }
 
+    /// About when its waiter first arrived.
+    pub fn arrival(self) -> StoreTime {
+        StoreTime::from_micros(self.0)
+    }
+
     /// A ticket behind all of `lines`, even if `now` is a late idea of the time.
     pub(super) fn behind(lines: impl Iterator<Item = LineSummary>, now: StoreTime) -> Self {
         let after_last = lines.map(|line| Self(line.last.0.saturating_add(1)));
         after_last.fold(Self::at(now), Self::max)
+    }
+}
+
+impl Rank {
+    /// The rank of `ticket` at `priority`.
+    pub fn new(priority: Priority, ticket: Ticket) -> Self {
+        Self {
+            priority: Reverse(priority),
+            ticket,
+        }
     }
 }
 
@@ -96,6 +154,7 @@ impl Queue {
     /// `in_set` if it waits for more than one key, here or elsewhere. `named` if its caller chose the lease.
     pub fn join(&mut self, place: Place, keys: &[Key], claim: &Claim, in_set: bool, named: bool) {
         let is_barrier = in_set || !claim.is_plain_reader();
+        let (ticket, waiter) = (place.rank.ticket, place.waiter);
         for key in keys {
             let line = self.lines.entry(key.clone()).or_default();
             assert!(line.order.insert(place), "a waiter joins a line once");
@@ -103,15 +162,23 @@ impl Queue {
                 line.barriers.insert(place);
             }
             if named {
-                line.named.insert((claim.lease.clone(), place.waiter));
+                line.named.insert((claim.lease.clone(), ticket, waiter));
             }
+            if claim.supersede {
+                line.superseding.insert((ticket, waiter));
+            }
+            if place.purpose == Purpose::Keep {
+                line.kept.insert((ticket, waiter));
+            }
+            line.last = line.last.max(ticket);
         }
         self.places += keys.len();
     }
 
     /// Takes out a waiter that has joined.
     pub fn leave(&mut self, place: Place, keys: &[Key], claim: &Claim) {
-        let named = (claim.lease.clone(), place.waiter);
+        let (ticket, waiter) = (place.rank.ticket, place.waiter);
+        let named = (claim.lease.clone(), ticket, waiter);
         for key in keys {
             let line = self
                 .lines
@@ -120,6 +187,8 @@ impl Queue {
             line.order.remove(&place);
             line.barriers.remove(&place);
             line.named.remove(&named);
+            line.superseding.remove(&(ticket, waiter));
+            line.kept.remove(&(ticket, waiter));
             if line.order.is_empty() {
                 self.lines.remove(key);
             }
@@ -154,18 +223,36 @@ impl Line {
         !self.named.is_empty()
     }
 
-    /// The waiters that have named `lease`.
-    pub fn naming(&self, lease: &Lease) -> impl Iterator<Item = WaiterId> + use<'_> {
-        let range = (lease.clone(), WaiterId::MIN)..=(lease.clone(), WaiterId::MAX);
-        self.named.range(range).map(|(_, waiter)| *waiter)
+    /// The waiters that have named `lease`, with a ticket before `before`.
+    pub fn naming(
+        &self,
+        lease: &Lease,
+        before: Ticket,
+    ) -> impl Iterator<Item = WaiterId> + use<'_> {
+        let range = (lease.clone(), Ticket(0), 0)..(lease.clone(), before, 0);
+        self.named.range(range).map(|(.., waiter)| *waiter)
+    }
+
+    /// The waiters with `supersede`, and a ticket before `before`.
+    pub fn superseding_before(&self, before: Ticket) -> impl Iterator<Item = WaiterId> {
+        self.superseding
+            .range(..(before, 0))
+            .map(|(_, waiter)| *waiter)
+    }
+
+    /// The places that are kept for `ticket`.
+    pub fn kept_places(&self, ticket: Ticket) -> impl Iterator<Item = WaiterId> {
+        self.kept
+            .range((ticket, 0)..=(ticket, WaiterId::MAX))
+            .map(|(_, waiter)| *waiter)
     }
 
     /// What other nodes need to know of it.
     pub fn summary(&self) -> LineSummary {
         LineSummary {
-            first: self.head().ticket,
-            first_barrier: self.barriers.first().map(|place| place.ticket),
-            last: self.order.last().expect("a line is never empty").ticket,
+            first: self.head().rank,
+            first_barrier: self.barriers.first().map(|place| place.rank),
+            last: self.last,
             count: self.order.len() as u32,
         }
     }
@@ -195,13 +282,15 @@ impl Waiting<'_> {
     /// Whether someone goes before a claim at `place`, on a key with `room` for more holders.
     ///
     /// Readers at the head go together: one may pass those on other nodes if there is room for them all.
-    pub fn go_before(&self, claim: &Claim, place: Place, room: usize) -> bool {
+    /// A waiter that `has_moved` here passes the place that another node still keeps for it.
+    pub fn go_before(&self, claim: &Claim, place: Place, room: usize, has_moved: bool) -> bool {
         if self.line.is_some_and(|line| line.head() < place) {
             return true;
         }
         let mut passed = 0;
         self.elsewhere().any(|other| {
-            let is_earlier = |ticket| (ticket, other.node) < (place.ticket, self.node);
+            let wins_a_tie = other.node < self.node && !has_moved;
+            let is_earlier = |rank| rank < place.rank || (rank == place.rank && wins_a_tie);
             if !is_earlier(other.line.first) {
                 return false;
             }
@@ -212,7 +301,31 @@ impl Waiting<'_> {
         })
     }
 
-    fn elsewhere(&self) -> impl Iterator<Item = &Delegate> {
+    /// The first waiters of all nodes, given this node's `own`, or nothing while another does not show its.
+    pub fn shown(&self, own: Vec<Waiter>) -> Option<Vec<Waiter>> {
+        let mut all: Vec<_> = own.into_iter().map(|waiter| (self.node, waiter)).collect();
+        for other in self.elsewhere() {
+            all.extend(
+                other
+                    .shown
+                    .as_ref()?
+                    .iter()
+                    .map(|waiter| (other.node, waiter.clone())),
+            );
+        }
+        all.sort_by_key(|(node, waiter)| (Rank::new(waiter.priority, waiter.ticket), *node));
+        // For a moment, a waiter that has moved also has its kept place.
+        all.dedup_by(|(one_node, one), (other_node, other)| one == other && one_node != other_node);
+        Some(
+            all.into_iter()
+                .take(WAITERS_SHOWN)
+                .map(|(_, waiter)| waiter)
+                .collect(),
+        )
+    }
+
+    /// The delegates of the other nodes.
+    pub fn elsewhere(&self) -> impl Iterator<Item = &Delegate> {
         self.delegates
             .iter()
             .filter(|delegate| delegate.node != self.node)

@@ -1,13 +1,15 @@
 //! Everything that is stored about one key, and its encoding.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use smallvec::SmallVec;
 
 use super::{
-    holder::Holder,
+    board::Board,
+    claim::Priority,
+    holder::{Extras, Holder},
     memory::Grave,
     names::NodeId,
-    queue::Delegate,
+    queue::{Delegate, Waiter},
     time::{Stamp, StoreTime},
 };
 
@@ -24,9 +26,25 @@ pub struct Record {
     pub queue: Vec<Delegate>,
     /// Leases that must not be written back. Only a recovery leaves these.
     pub graves: Vec<Grave>,
+    /// What the waiters are to be told.
+    #[serde(skip)]
+    pub board: Board,
 }
 
+/// One [`Extras`] for each holder.
+const HOLDERS_TAG: u8 = 1;
+/// One [`DelegateExtras`] for each delegate.
+const DELEGATES_TAG: u8 = 2;
+const BOARD_TAG: u8 = 3;
 const FIRST_OPTIONAL_TAG: u8 = 128;
+
+/// The parts of a delegate that are stored only if they are not the default.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct DelegateExtras {
+    first: Priority,
+    first_barrier: Priority,
+    shown: Option<Vec<Waiter>>,
+}
 
 /// Stored bytes that are not a record.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,7 +55,23 @@ impl Record {
     /// The bytes to store.
     pub fn encode(&self) -> Vec<u8> {
         let buffer = Vec::with_capacity(64 + 128 * self.holders.len());
-        postcard::to_extend(self, buffer).expect("a record has no part that fails to encode")
+        let mut bytes = append(buffer, self);
+        if self
+            .holders
+            .iter()
+            .any(|holder| holder.extras != Extras::default())
+        {
+            let extras: Vec<_> = self.holders.iter().map(|holder| holder.extras).collect();
+            bytes = append_section(bytes, HOLDERS_TAG, &extras);
+        }
+        let delegates = || self.queue.iter().map(DelegateExtras::of);
+        if delegates().any(|extras| extras != DelegateExtras::default()) {
+            bytes = append_section(bytes, DELEGATES_TAG, &delegates().collect::<Vec<_>>());
+        }
+        if !self.board.is_empty() {
+            bytes = append_section(bytes, BOARD_TAG, &self.board);
+        }
+        bytes
     }
 
     /// Reads bytes that the store wrote with `stamp` at the time `at`.
@@ -45,10 +79,9 @@ impl Record {
         let (mut record, mut sections) =
             postcard::take_from_bytes::<Self>(bytes).or(Err(Unreadable))?;
         while !sections.is_empty() {
-            match postcard::take_from_bytes::<(u8, &[u8])>(sections) {
-                Ok(((FIRST_OPTIONAL_TAG.., _), rest)) => sections = rest,
-                _ => return Err(Unreadable),
-            }
+            let ((tag, section), rest) = postcard::take_from_bytes(sections).or(Err(Unreadable))?;
+            record.read_section(tag, section)?;
+            sections = rest;
         }
         record.settle(stamp, at);
         // An empty record is never stored, so such bytes only look like a free key.
@@ -65,7 +98,10 @@ impl Record {
 
     /// Whether there is nothing to store.
     pub fn is_empty(&self) -> bool {
-        self.holders.is_empty() && self.queue.is_empty() && self.graves.is_empty()
+        self.holders.is_empty()
+            && self.queue.is_empty()
+            && self.graves.is_empty()
+            && self.board.is_empty()
     }
 
     /// The holders that `node` answers for.
@@ -99,13 +135,59 @@ impl Record {
             || self.queue.iter().any(|delegate| delegate.node != node)
     }
 
-    /// When the stale check next has something to do.
-    pub fn next_change(&self) -> Option<StoreTime> {
-        let holders = self.holders.iter().map(Holder::next_change);
-        let queue = self.queue.iter().map(|delegate| delegate.deadline);
-        holders
-            .chain(queue)
-            .chain(self.graves.iter().map(|grave| grave.until))
-            .min()
+    fn read_section(&mut self, tag: u8, section: &[u8]) -> Result<(), Unreadable> {
+        match tag {
+            HOLDERS_TAG => {
+                for (holder, extras) in self.holders.iter_mut().zip(read::<Vec<_>>(section)?) {
+                    holder.extras = extras;
+                }
+            }
+            DELEGATES_TAG => {
+                for (delegate, extras) in self
+                    .queue
+                    .iter_mut()
+                    .zip(read::<Vec<DelegateExtras>>(section)?)
+                {
+                    extras.apply_to(delegate);
+                }
+            }
+            BOARD_TAG => self.board = read(section)?,
+            FIRST_OPTIONAL_TAG.. => {}
+            _ => return Err(Unreadable),
+        }
+        Ok(())
     }
+}
+
+impl DelegateExtras {
+    fn of(delegate: &Delegate) -> Self {
+        Self {
+            first: delegate.line.first.priority.0,
+            first_barrier: delegate
+                .line
+                .first_barrier
+                .map_or(0, |rank| rank.priority.0),
+            shown: delegate.shown.clone(),
+        }
+    }
+
+    fn apply_to(self, delegate: &mut Delegate) {
+        delegate.line.first.priority.0 = self.first;
+        if let Some(rank) = &mut delegate.line.first_barrier {
+            rank.priority.0 = self.first_barrier;
+        }
+        delegate.shown = self.shown;
+    }
+}
+
+fn append(bytes: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(value, bytes).expect("a record has no part that fails to encode")
+}
+
+fn append_section(bytes: Vec<u8>, tag: u8, section: &impl Serialize) -> Vec<u8> {
+    append(bytes, &(tag, append(Vec::new(), section)))
+}
+
+fn read<T: DeserializeOwned>(section: &[u8]) -> Result<T, Unreadable> {
+    postcard::from_bytes(section).or(Err(Unreadable))
 }

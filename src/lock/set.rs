@@ -3,16 +3,33 @@
 use smallvec::SmallVec;
 
 use super::{
+    board::Withdrawal,
+    claim::Claim,
     draft::Draft,
-    holder::{Claim, Holder},
+    effects::Force,
+    holder::Holder,
     names::{Key, Lease, NodeId},
     queue::{Place, Queue, Ticket},
-    time::{Fence, Ttl},
+    time::Ttl,
     verdict::Verdict,
 };
 
 /// The holder on each key of a set.
 pub type Holders = SmallVec<[(Key, Holder); 1]>;
+
+/// Where the keys of one request are among the drafts.
+pub type Positions = SmallVec<[usize; 2]>;
+
+/// What the rules make of a claim on a set.
+#[derive(Debug)]
+pub struct Finding {
+    /// The verdict.
+    pub verdict: Verdict,
+    /// The key to name for it.
+    pub named: usize,
+    /// The keys that it is about: all, or those that were picked.
+    pub chosen: Positions,
+}
 
 /// The lease, or the fence, does not hold this key.
 #[derive(Debug, PartialEq, Eq)]
@@ -40,9 +57,19 @@ impl<'a> Set<'a> {
         brought.map_or(last, |brought| brought.min(last))
     }
 
-    /// Judges a claim that stands at `place`. Also returns the position of the draft to name for it.
-    ///
-    /// Only a set that is taken `in_steps` may build on a tentative hold.
+    /// The verdict on each key, for a claim that stands at `place`.
+    pub fn survey(
+        &self,
+        claim: &Claim,
+        place: Place,
+        queue: &Queue,
+        max_holders: u32,
+    ) -> impl Iterator<Item = Verdict> {
+        self.drafts()
+            .map(move |draft| draft.judge(claim, place, queue.line(draft.key()), max_holders))
+    }
+
+    /// Judges a claim that stands at `place`. Only a set that is taken `in_steps` may build on a tentative hold.
     pub fn judge(
         &self,
         claim: &Claim,
@@ -50,14 +77,51 @@ impl<'a> Set<'a> {
         queue: &Queue,
         max_holders: u32,
         in_steps: bool,
-    ) -> (usize, Verdict) {
-        Verdict::of_set(self.members.iter().map(|&member| {
-            let draft = &self.drafts[member];
-            match draft.judge(claim, place, queue.line(draft.key()), max_holders) {
-                Verdict::Tentative if !in_steps => (member, Verdict::Mismatch),
-                verdict => (member, verdict),
-            }
-        }))
+    ) -> Finding {
+        let verdicts = self
+            .survey(claim, place, queue, max_holders)
+            .map(|verdict| match verdict {
+                Verdict::Tentative if !in_steps => Verdict::Mismatch,
+                verdict => verdict,
+            });
+        let mut parts = self.members.iter().copied().zip(verdicts).collect();
+        Verdict::choose(&mut parts, claim.pick);
+        let chosen = parts.iter().map(|(member, _)| *member).collect();
+        let (named, verdict) = Verdict::of_set(parts);
+        Finding {
+            verdict,
+            named,
+            chosen,
+        }
+    }
+
+    /// Applies a rule of the queue to every key.
+    pub fn for_each(&mut self, rule: impl Fn(&mut Draft)) {
+        for &member in self.members {
+            rule(&mut self.drafts[member]);
+        }
+    }
+
+    /// Takes the waiter with `lease` out of the queue. It is in line for all of its keys, so one will do.
+    pub fn withdraw(&mut self, lease: &Lease, queue: &Queue) -> Withdrawal {
+        let promise = |member: &&usize| {
+            let draft = &self.drafts[**member];
+            let line = queue.line(draft.key());
+            let is_here =
+                line.is_some_and(|line| line.naming(lease, Ticket::LAST).next().is_some());
+            (
+                is_here,
+                draft.record().board.is_searching_for(lease),
+                draft.has_waiters_elsewhere(),
+            )
+        };
+        let member = *self
+            .members
+            .iter()
+            .max_by_key(promise)
+            .expect("a set has a key");
+        let draft = &mut self.drafts[member];
+        draft.withdraw(lease, queue.line(draft.key()))
     }
 
     /// Grants a claim that was judged [`Verdict::Free`].
@@ -67,9 +131,7 @@ impl<'a> Set<'a> {
 
     /// Holds the keys tentatively, for a claim that was judged free or tentative.
     pub fn hold_tentatively(&mut self, claim: &Claim) {
-        for &member in self.members {
-            self.drafts[member].hold_tentatively(claim);
-        }
+        self.for_each(|draft| draft.hold_tentatively(claim));
     }
 
     /// Grants what the claim's lease holds already, tentatively or not.
@@ -80,9 +142,7 @@ impl<'a> Set<'a> {
 
     /// Gives up the tentative holds of `lease`.
     pub fn undo(&mut self, lease: &Lease) {
-        for &member in self.members {
-            self.drafts[member].undo(lease);
-        }
+        self.for_each(|draft| draft.undo(lease));
     }
 
     /// Whether `lease` can be renewed on every key.
@@ -115,11 +175,14 @@ impl<'a> Set<'a> {
         result
     }
 
-    /// Ends the holder with `fence`, which must be there, or else every holder.
-    pub fn force(&mut self, fence: Option<Fence>) -> Result<(), NotHeld> {
-        let force = |&member: &usize| self.drafts[member].force(fence);
-        let ended: usize = self.members.iter().map(force).sum();
-        self.require(|_| ended > 0 || fence.is_none())
+    /// Ends the holder with the fence, which must be there, or else every holder.
+    pub fn force(&mut self, force: &Force) -> Result<(), NotHeld> {
+        let ended: usize = self
+            .members
+            .iter()
+            .map(|&member| self.drafts[member].force(force))
+            .sum();
+        self.require(|_| ended > 0 || force.fence.is_none())
     }
 
     fn drafts(&self) -> impl Iterator<Item = &Draft> {

@@ -137,6 +137,9 @@ impl Fence {
     /// The highest integer that JSON readers such as JavaScript keep exact.
     pub const MAX: u64 = (1 << 53) - 1;
 
+    /// Below every real fence.
+    pub const ZERO: Self = Self(0);
+
     /// A fence cannot be chosen before its commit, as the key can be taken and freed in
     /// between. Until then it is an offset from the commit's stamp, far below any real stamp.
     pub(super) fn offset(nth_grant: u32) -> Self {

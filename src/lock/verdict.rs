@@ -1,5 +1,7 @@
 //! What the rules make of a claim, on one key and on a set.
 
+use smallvec::SmallVec;
+
 /// Whether a claim can be granted. On a set, a later one here outweighs an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -15,9 +17,42 @@ pub enum Verdict {
     Crowded,
     /// Its lease holds the key in the other mode, or holds only part of the set.
     Mismatch,
+    /// A later waiter has taken its place.
+    Superseded,
+    /// Its lease was released while it waited.
+    Withdrawn,
 }
 
 impl Verdict {
+    /// Whether it could have the key now.
+    pub fn is_clear(self) -> bool {
+        matches!(self, Self::Free | Self::Tentative)
+    }
+
+    /// The keys that a request is about: all, or the `pick` best, in the order of the list.
+    ///
+    /// Those that its lease has already are best, so a repeat gets the same ones. Then come the free
+    /// ones, the earliest first.
+    pub fn choose<Part>(parts: &mut SmallVec<[(Part, Self); 2]>, pick: Option<usize>) {
+        let Some(pick) = pick else { return };
+        let preference = |verdict: Self| match verdict {
+            Self::Repeat => 0,
+            Self::Mismatch | Self::Superseded | Self::Withdrawn => 1,
+            Self::Tentative => 2,
+            Self::Free => 3,
+            Self::Taken => 4,
+            Self::Crowded => 5,
+        };
+        let mut order: Vec<usize> = (0..parts.len()).collect();
+        order.sort_by_key(|position| preference(parts[*position].1));
+        let mut is_chosen = vec![false; parts.len()];
+        for position in order.into_iter().take(pick) {
+            is_chosen[position] = true;
+        }
+        let mut is_chosen = is_chosen.into_iter();
+        parts.retain(|_| is_chosen.next() == Some(true));
+    }
+
     /// All or nothing: the verdict on a whole set from those on its parts, and the part to name for it.
     ///
     /// A part is a key, or the keys in one partition.
@@ -45,6 +80,25 @@ mod tests {
 
     fn of_set(verdicts: &[Verdict]) -> (usize, Verdict) {
         Verdict::of_set(verdicts.iter().copied().enumerate())
+    }
+
+    #[test]
+    fn a_pick_takes_what_its_lease_has_and_then_the_earliest_free_keys() {
+        let chosen = |verdicts: &[Verdict]| {
+            let mut parts = verdicts.iter().copied().enumerate().collect();
+            Verdict::choose(&mut parts, Some(2));
+            (
+                parts.iter().map(|part| part.0).collect::<Vec<_>>(),
+                Verdict::of_set(parts).1,
+            )
+        };
+        assert_eq!(
+            chosen(&[Taken, Free, Taken, Free, Free]),
+            (vec![1, 3], Free)
+        );
+        assert_eq!(chosen(&[Free, Repeat, Free, Repeat]), (vec![1, 3], Repeat));
+        assert_eq!(chosen(&[Taken, Taken, Free]), (vec![0, 2], Taken));
+        assert_eq!(chosen(&[Free, Free, Repeat]).1, Mismatch);
     }
 
     #[test]

@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use super::limits::Limit;
-use crate::lock::{Holder, Holders, Key, NotHeld, Stamp, StoreTime, Ticket, Verdict};
+use crate::lock::{
+    Ending, Holder, Holders, Key, NotHeld, Stamp, StoreTime, Ticket, Verdict, Waiter,
+};
 
 /// What a partition says to a request.
 pub type Answer = Result<Success, Refusal>;
@@ -11,10 +13,16 @@ pub type Answer = Result<Success, Refusal>;
 #[derive(Debug)]
 pub enum Success {
     Granted(Grant),
-    /// Nothing is in the way of this part of a set, with this ticket.
-    Clear(Verdict, Ticket),
+    /// The verdict on each key of this part of a set, with this ticket.
+    Surveyed(Vec<Verdict>, Ticket),
+    /// Nothing is in the way of this part of a set.
+    Clear(Verdict),
     State(KeyState),
     Done,
+    /// The lease to release was still queued.
+    Withdrawn,
+    /// Other nodes have yet to reply, so ask again.
+    Pending,
 }
 
 /// A lease on one or more keys, as stored.
@@ -41,6 +49,8 @@ pub struct KeyState {
     pub holders: Vec<Holder>,
     /// How many wait for it.
     pub waiting: u64,
+    /// The first of them, if they were asked for.
+    pub waiters: Option<Vec<Waiter>>,
     /// The moment.
     pub now: StoreTime,
     /// The state includes every write up to this stamp.
@@ -56,8 +66,12 @@ pub enum Refusal {
     Locked(Box<KeyState>, Option<Ticket>),
     /// The lease holds this key in another mode, or holds only part of the set.
     LeaseMismatch(Key),
-    /// The lease, or the fence, does not hold this key.
-    NotHeld(Key),
+    /// A later waiter for this key has taken its place.
+    Superseded(Key),
+    /// Its lease was released while it waited for this key.
+    Withdrawn(Key),
+    /// The lease, or the fence, does not hold this key. The history may tell how it ended.
+    NotHeld(Key, Option<Arc<Ending>>),
     /// The load is past a limit.
     LimitReached(Limit),
     /// The outcome is unknown.
@@ -116,6 +130,27 @@ impl Refusal {
         )
     }
 
+    /// The refusal of a claim with this `verdict` on `key`, unless it can be granted or has to wait.
+    pub(super) fn for_verdict(verdict: Verdict, key: &Key) -> Option<Self> {
+        match verdict {
+            Verdict::Tentative | Verdict::Repeat | Verdict::Free | Verdict::Taken => None,
+            Verdict::Crowded => Some(Self::LimitReached(Limit::Holders)),
+            Verdict::Mismatch => Some(Self::LeaseMismatch(key.clone())),
+            Verdict::Superseded => Some(Self::Superseded(key.clone())),
+            Verdict::Withdrawn => Some(Self::Withdrawn(key.clone())),
+        }
+    }
+
+    /// The place to come back to, if there is one.
+    pub fn ticket(&self) -> Option<Ticket> {
+        match self {
+            Self::Locked(_, ticket) | Self::Unavailable(_, ticket) | Self::ShuttingDown(ticket) => {
+                *ticket
+            }
+            _ => None,
+        }
+    }
+
     /// The same refusal, with `ticket` if it is of a kind that carries one.
     pub(super) fn with_ticket(mut self, ticket: Option<Ticket>) -> Self {
         if let Self::Locked(_, own) | Self::Unavailable(_, own) | Self::ShuttingDown(own) =
@@ -129,6 +164,6 @@ impl Refusal {
 
 impl From<NotHeld> for Refusal {
     fn from(NotHeld(key): NotHeld) -> Self {
-        Self::NotHeld(key)
+        Self::NotHeld(key, None)
     }
 }

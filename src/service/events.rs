@@ -10,18 +10,30 @@ use foldhash::HashMap;
 use tokio::sync::mpsc;
 
 use super::answer::KeyState;
-use crate::lock::{Event, Key, Stamp};
+use crate::lock::{Event, Key, Stamp, StoreTime};
 
 /// How many events a stream can fall behind. Streams share the events themselves.
 const BACKLOG: usize = 8192;
 
-/// The keys that a stream follows.
+/// The keys that a stream follows, or whose history is asked for.
 #[derive(Debug, Clone)]
 pub enum Topic {
     /// One key.
     Key(Key),
     /// Those that start with any of these.
     Prefixes(Vec<String>),
+}
+
+impl Topic {
+    /// Whether `key` is among them.
+    pub fn covers(&self, key: &Key) -> bool {
+        match self {
+            Self::Key(own) => own == key,
+            Self::Prefixes(prefixes) => prefixes
+                .iter()
+                .any(|prefix| key.starts_with(prefix.as_str())),
+        }
+    }
 }
 
 /// The start or the end of a lease, on any node.
@@ -33,6 +45,8 @@ pub struct LockEvent {
     pub event: Event,
     /// The stamp of its commit.
     pub stamp: Stamp,
+    /// The time of its commit, by the store's wall clock.
+    pub at: StoreTime,
     /// Its bytes on the wire, made once for all streams.
     pub rendered: OnceLock<Bytes>,
 }
@@ -61,7 +75,7 @@ pub struct Hub {
 #[derive(Default)]
 struct Listeners {
     by_key: HashMap<Key, Vec<Listener>>,
-    by_prefix: Vec<(Vec<String>, Listener)>,
+    by_prefix: Vec<(Topic, Listener)>,
     closed: bool,
 }
 
@@ -108,7 +122,7 @@ impl Hub {
                 .entry(key.clone())
                 .or_default()
                 .push(listener),
-            Topic::Prefixes(prefixes) => listeners.by_prefix.push((prefixes.clone(), listener)),
+            Topic::Prefixes(_) => listeners.by_prefix.push((topic.clone(), listener)),
         }
         self.count.fetch_add(1, Relaxed);
         Mailbox {
@@ -134,7 +148,7 @@ impl Hub {
     }
 
     /// Hands an event, with its real fence, to the streams that follow `key`.
-    pub fn publish(&self, key: Key, event: Event, stamp: Stamp) {
+    pub fn publish(&self, key: Key, event: Event, stamp: Stamp, at: StoreTime) {
         if !self.has_listeners() {
             return;
         }
@@ -142,6 +156,7 @@ impl Hub {
             key,
             event,
             stamp,
+            at,
             rendered: OnceLock::new(),
         });
         let listeners = self.listeners();
@@ -149,12 +164,7 @@ impl Hub {
         let by_prefix = listeners
             .by_prefix
             .iter()
-            .filter_map(|(prefixes, listener)| {
-                let follows = prefixes
-                    .iter()
-                    .any(|prefix| event.key.starts_with(prefix.as_str()));
-                follows.then_some(listener)
-            });
+            .filter_map(|(topic, listener)| topic.covers(&event.key).then_some(listener));
         for listener in by_key.chain(by_prefix) {
             listener.send(Update::Lock(event.clone()));
         }

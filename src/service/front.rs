@@ -7,20 +7,23 @@ use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
 use super::{
-    answer::{Grant, KeyState, Refusal},
+    answer::{Answer, Grant, KeyState, Refusal, Success},
     events::Topic,
     health::Readiness,
+    history::{Endings, History, HistoryQuery},
+    inquiries,
     limits::Limits,
-    list::{self, Listing},
+    list::{self, ListQuery, Listing},
     partition::Handle,
-    partitions::{Partitions, Spread},
+    partitions::Partitions,
     request::{Acquire, Operation, Stage},
     setup::Setup,
     spanning,
+    tickets::{self, SealedTicket},
     watch::Watch,
 };
 use crate::{
-    lock::{Fence, Key, Keys, Lease, Ttl},
+    lock::{Ending, Force, Key, Keys, Lease, Ticket, Ttl},
     timing::HAND_OVER,
 };
 
@@ -28,12 +31,14 @@ use crate::{
 #[derive(Clone)]
 pub struct Service {
     partitions: Arc<Partitions>,
+    history: Arc<History>,
 }
 
 impl Service {
     /// Starts serving.
     pub fn start(setup: Setup) -> Self {
         Self {
+            history: Arc::new(History::new(setup.backends.len())),
             partitions: Arc::new(Partitions::start(setup)),
         }
     }
@@ -41,14 +46,14 @@ impl Service {
     /// Takes every one of `keys`, or none. Dropping the future takes the request out of the queue.
     pub async fn acquire(&self, keys: Keys, acquire: Acquire) -> Result<Grant, Refusal> {
         let partitions = &self.partitions;
-        let grant = match partitions.locate(keys) {
-            Spread::Together(part) => partitions
-                .call(part, Operation::Acquire(acquire, Stage::Whole))
+        let grant = if partitions.are_together(&keys) {
+            let operation = Operation::Acquire(acquire, Stage::Whole);
+            partitions
+                .call(partitions.part(keys), operation)
                 .await?
-                .into_grant(),
-            Spread::Spanning(parts) => {
-                Box::pin(spanning::acquire(partitions, parts, acquire)).await?
-            }
+                .into_grant()
+        } else {
+            Box::pin(spanning::acquire(partitions, keys, acquire)).await?
         };
         partitions
             .node()
@@ -56,6 +61,20 @@ impl Service {
             .wait_time
             .observe(grant.waited.as_secs_f64());
         Ok(grant)
+    }
+
+    /// A ticket as callers get it, which holds only for these `keys`.
+    pub fn seal(&self, keys: &[Key], ticket: Ticket) -> SealedTicket {
+        tickets::seal(&self.partitions, keys, ticket)
+    }
+
+    /// The ticket that a caller has brought, if it was given out for these `keys`.
+    pub async fn unseal(
+        &self,
+        keys: &[Key],
+        sealed: &SealedTicket,
+    ) -> Result<Option<Ticket>, Refusal> {
+        tickets::open(&self.partitions, keys, sealed).await
     }
 
     /// Leaves `lease` at least `ttl` on every one of `keys`, or changes nothing.
@@ -66,43 +85,52 @@ impl Service {
         ttl: Option<Ttl>,
     ) -> Result<Grant, Refusal> {
         let partitions = &self.partitions;
-        match partitions.locate(keys) {
-            Spread::Together(part) => Ok(partitions
-                .call(part, Operation::Renew(lease, ttl))
-                .await?
-                .into_grant()),
-            Spread::Spanning(parts) => {
-                Box::pin(spanning::renew(partitions, &parts, lease, ttl)).await
-            }
-        }
+        let result = if partitions.are_together(&keys) {
+            let answer =
+                partitions.call(partitions.part(keys), Operation::Renew(lease.clone(), ttl));
+            answer.await.map(Success::into_grant)
+        } else {
+            Box::pin(spanning::renew(partitions, keys, lease.clone(), ttl)).await
+        };
+        self.explained(result, |ending| ending.lease == lease).await
     }
 
     /// Frees those of `keys` that `lease` holds, and fails if that is not all. `lift` ends `min_hold`.
+    ///
+    /// A lease that is still queued, on any node, is withdrawn.
     pub async fn release(&self, keys: Keys, lease: Lease, lift: bool) -> Result<(), Refusal> {
-        self.end_leases(keys, Operation::Release { lease, lift })
+        let operation = Operation::Release {
+            lease: lease.clone(),
+            lift,
+        };
+        let result = self.settle(keys, operation).await.map(drop);
+        self.explained(result, |ending| ending.lease == lease).await
+    }
+
+    /// Ends the holder with the fence, or else every holder.
+    pub async fn force(&self, keys: Keys, force: Force) -> Result<(), Refusal> {
+        let fence = force.fence;
+        let result = self.settle(keys, Operation::Force(force)).await.map(drop);
+        self.explained(result, |ending| Some(ending.fence) == fence)
             .await
     }
 
-    /// Ends the holder with `fence`, or else every holder.
-    pub async fn force(&self, keys: Keys, fence: Option<Fence>) -> Result<(), Refusal> {
-        self.end_leases(keys, Operation::Force(fence)).await
-    }
-
     /// The state of `key`, confirmed by the store.
-    pub async fn inspect(&self, key: Key) -> Result<KeyState, Refusal> {
-        self.partitions.inspect(key).await
+    pub async fn inspect(&self, key: Key, with_waiters: bool) -> Result<KeyState, Refusal> {
+        let answer = self
+            .settle([key].into(), Operation::Inspect { with_waiters })
+            .await;
+        answer.map(Success::into_state)
     }
 
-    /// Up to `page_size` taken keys that start with one of `prefixes`, none of which starts another.
-    /// With `contended`, only those that have waiters.
-    pub async fn list(
-        &self,
-        prefixes: &[String],
-        contended: bool,
-        cursor: Option<&str>,
-        page_size: usize,
-    ) -> Result<Listing, Refusal> {
-        list::page(&self.partitions, prefixes, contended, cursor, page_size).await
+    /// One page of the taken keys.
+    pub async fn list(&self, query: ListQuery) -> Result<Listing, Refusal> {
+        list::page(&self.partitions, query).await
+    }
+
+    /// One page of the leases that have ended.
+    pub async fn history(&self, query: HistoryQuery) -> Result<Endings, Refusal> {
+        self.history.page(&self.partitions, query).await
     }
 
     /// Follows `topic`. Whatever is committed after this returns is delivered, or `Lagged` is.
@@ -154,13 +182,36 @@ impl Service {
         .ok();
     }
 
-    async fn end_leases(&self, keys: Keys, operation: Operation) -> Result<(), Refusal> {
+    /// Nearly every request is settled by one call, which is therefore made without more ado.
+    async fn settle(&self, keys: Keys, operation: Operation) -> Answer {
         let partitions = &self.partitions;
-        match partitions.locate(keys) {
-            Spread::Together(part) => partitions.call(part, operation).await.map(drop),
-            Spread::Spanning(parts) => Box::pin(partitions.call_each(&parts, operation))
+        if partitions.are_together(&keys) {
+            match partitions
+                .call(partitions.part(keys.clone()), operation.clone())
                 .await
-                .map(drop),
+            {
+                Ok(Success::Pending) => {}
+                answer => return answer,
+            }
+        }
+        Box::pin(inquiries::settle(
+            partitions,
+            partitions.split(keys),
+            operation,
+        ))
+        .await
+    }
+
+    async fn explained<T>(
+        &self,
+        result: Result<T, Refusal>,
+        matches: impl Fn(&Ending) -> bool,
+    ) -> Result<T, Refusal> {
+        match result {
+            Err(refusal) => {
+                Err(Box::pin(self.history.explain(&self.partitions, refusal, matches)).await)
+            }
+            success => success,
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{
     events::{Hub, Update},
     metrics::Metrics,
 };
-use crate::store::StoreId;
+use crate::store::{Secret, StoreId};
 
 pub struct Health {
     state: Mutex<State>,
@@ -29,6 +29,8 @@ struct State {
 pub struct Status {
     /// The store's id, once it has been reached.
     pub store_id: Option<StoreId>,
+    /// Its secret, from then on.
+    pub secret: Option<Secret>,
     pub obstacle: Option<Obstacle>,
     /// The store carries no notices.
     pub without_notices: bool,
@@ -81,6 +83,7 @@ impl Status {
     /// Before the first receipt.
     pub const JOINING: Self = Self {
         store_id: None,
+        secret: None,
         obstacle: Some(Obstacle::Recovering),
         without_notices: false,
     };
@@ -157,6 +160,11 @@ impl Health {
             .set((was_reached && state.outage().is_none()).into());
         self.waiting_for_nodes
             .set(state.missing().next().is_some().into());
+    }
+
+    /// The secret of a partition, once it has been reached.
+    pub fn secret(&self, partition: usize) -> Option<Secret> {
+        self.state().partitions[partition].secret
     }
 
     pub fn close(&self) {

@@ -16,6 +16,24 @@ use crate::{
 /// After this long a page goes out short, so that a rare prefix among many keys holds nobody up.
 const TIME_BUDGET: Duration = Duration::from_secs(1);
 
+/// How many records to fetch at a time when few of them will be shown.
+const SPARSE_FETCH: usize = 2000;
+
+/// Which taken keys to list.
+#[derive(Debug, Clone)]
+pub struct ListQuery {
+    /// Those that start with one of these, none of which starts another.
+    pub prefixes: Vec<String>,
+    /// Those that have this text, which is in lower case, in any case.
+    pub contains: Option<String>,
+    /// Only those that have waiters.
+    pub contended: bool,
+    /// From the previous page.
+    pub cursor: Option<String>,
+    /// The most to show.
+    pub page_size: usize,
+}
+
 /// One page of a list.
 #[derive(Debug)]
 pub struct Listing {
@@ -33,16 +51,24 @@ struct Cursor {
     within: String,
 }
 
-pub async fn page(
-    partitions: &Partitions,
-    prefixes: &[String],
-    contended: bool,
-    cursor: Option<&str>,
-    page_size: usize,
-) -> Result<Listing, Refusal> {
+pub async fn page(partitions: &Partitions, query: ListQuery) -> Result<Listing, Refusal> {
+    let ListQuery {
+        prefixes,
+        contains,
+        contended,
+        cursor,
+        page_size,
+    } = query;
+    let has_text = |key: &Key| {
+        contains
+            .as_ref()
+            .is_none_or(|text| key.to_lowercase().contains(text))
+    };
+    let mut is_sparse = contended || contains.is_some();
     let handles = partitions.handles();
     let scans = prefixes.len() * handles.len();
     let mut cursor = cursor
+        .as_deref()
         .map_or(Some(Cursor::default()), Cursor::decode)
         .ok_or(Refusal::BadCursor)?;
     let started = Instant::now();
@@ -61,15 +87,17 @@ pub async fn page(
         let time_read = Instant::now();
         while has_room {
             let store = handles[partition].store();
+            let room = page_size - locks.len();
+            let limit = if is_sparse { SPARSE_FETCH } else { room };
             let page = store
-                .scan(prefix.clone(), cursor.within, page_size - locks.len())
+                .scan(prefix.clone(), cursor.within.clone(), limit)
                 .await;
             let page = page.map_err(|error| match error {
                 StoreError::BadCursor => Refusal::BadCursor,
                 error => Refusal::unreachable(&error.to_string()),
             })?;
             let now = time + time_read.elapsed();
-            let records = page.records.into_iter();
+            let records = page.records.into_iter().filter(|(key, _)| has_text(key));
             let mut found: Vec<_> = records
                 .filter_map(|(key, stored)| if_taken(key, &stored, now, ahead_of_wall))
                 .collect();
@@ -77,11 +105,12 @@ pub async fn page(
             if !partitions.are_shared() {
                 handles[partition].count_waiters(&mut found).await;
             }
-            locks.extend(
-                found
-                    .into_iter()
-                    .filter(|lock| !contended || lock.waiting > 0),
-            );
+            found.retain(|lock| !contended || lock.waiting > 0);
+            // A cursor cannot point into the midst of a fetch, so that is made again in smaller steps.
+            if found.len() > room && std::mem::take(&mut is_sparse) {
+                continue;
+            }
+            locks.extend(found);
             has_room = locks.len() < page_size && started.elapsed() < TIME_BUDGET;
             cursor.within = page.cursor.unwrap_or_default();
             if cursor.within.is_empty() {
@@ -106,6 +135,7 @@ fn if_taken(key: Key, stored: &Stored, now: StoreTime, ahead_of_wall: i64) -> Op
         key,
         holders,
         waiting,
+        waiters: None,
         now,
         stamp: stored.stamp,
         ahead_of_wall,

@@ -1,6 +1,9 @@
 //! What the service counts. No metric has a key, an owner or a lease in it.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicI64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use prometheus_client::{
     metrics::{
@@ -22,13 +25,16 @@ pub struct Metrics {
     pub wait_time: Histogram,
     pub commit_time: Histogram,
     hold_time: Histogram,
+    longest_hold: Gauge,
+    /// The same for each partition.
+    longest_holds: Vec<AtomicI64>,
     grants: Counter,
     expiries: Counter,
     forces: Counter,
 }
 
 impl Metrics {
-    pub fn new() -> Self {
+    pub fn new(partitions: usize) -> Self {
         let from_a_millisecond = || Histogram::new(exponential_buckets(0.001, 4.0, 12));
         Self {
             leases: Gauge::default(),
@@ -39,6 +45,8 @@ impl Metrics {
             wait_time: from_a_millisecond(),
             commit_time: Histogram::new(exponential_buckets(0.0001, 2.0, 15)),
             hold_time: from_a_millisecond(),
+            longest_hold: Gauge::default(),
+            longest_holds: (0..partitions).map(|_| AtomicI64::new(0)).collect(),
             grants: Counter::default(),
             expiries: Counter::default(),
             forces: Counter::default(),
@@ -56,6 +64,17 @@ impl Metrics {
             EventKind::Forced => _ = self.forces.inc(),
         }
         self.hold_time.observe(age.as_secs_f64());
+    }
+
+    pub fn set_longest_hold(&self, partition: usize, age: Duration) {
+        let seconds = age.as_secs().cast_signed();
+        if self.longest_holds[partition].swap(seconds, Relaxed) != seconds {
+            let all = self
+                .longest_holds
+                .iter()
+                .map(|seconds| seconds.load(Relaxed));
+            self.longest_hold.set(all.max().unwrap_or(0));
+        }
     }
 
     pub fn register(&self, registry: &mut Registry) {
@@ -94,6 +113,12 @@ impl Metrics {
             "recoveries",
             "Times that a partition may have lost leases",
             self.recoveries.clone(),
+        );
+        registry.register_with_unit(
+            "longest_hold",
+            "The age of the oldest live lease that this node last wrote",
+            Unit::Seconds,
+            self.longest_hold.clone(),
         );
         let mut time = |name, help, times: &Histogram| {
             registry.register_with_unit(name, help, Unit::Seconds, times.clone())

@@ -7,15 +7,20 @@ mod answer;
 mod events;
 mod front;
 mod health;
+mod history;
+mod inquiries;
 mod limits;
 mod list;
 mod metrics;
+mod mirror;
 mod node;
 mod partition;
 mod partitions;
 mod request;
 mod setup;
+mod shelves;
 mod spanning;
+mod tickets;
 mod watch;
 
 pub use self::{
@@ -23,9 +28,11 @@ pub use self::{
     events::{LockEvent, Topic, Update},
     front::Service,
     health::{Missing, Obstacle, Readiness},
+    history::{Endings, HistoryQuery},
     limits::{Limit, Limits},
-    list::Listing,
+    list::{ListQuery, Listing},
     request::Acquire,
     setup::{Identity, Setup},
+    tickets::SealedTicket,
     watch::Watch,
 };

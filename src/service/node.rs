@@ -38,7 +38,7 @@ impl Node {
         journal: Option<Arc<dyn Journal>>,
         partitions: usize,
     ) -> Self {
-        let metrics = Metrics::new();
+        let metrics = Metrics::new(partitions);
         Self {
             identity,
             journal,

@@ -8,7 +8,7 @@ use std::sync::{
 use futures_util::future::{join_all, try_join_all};
 
 use super::{
-    answer::{KeyState, Refusal, Success},
+    answer::{Answer, KeyState, Refusal, Success},
     node::Node,
     partition::{Call, Handle},
     request::{Operation, Request, RequestId},
@@ -28,12 +28,6 @@ pub struct Partitions {
 pub struct Part {
     partition: usize,
     pub keys: Keys,
-}
-
-/// Where the keys of a request are.
-pub enum Spread {
-    Together(Part),
-    Spanning(Vec<Part>),
 }
 
 impl Partitions {
@@ -80,14 +74,22 @@ impl Partitions {
         self.handles[0].capabilities().shared
     }
 
-    pub fn locate(&self, keys: Keys) -> Spread {
-        let partition = self.partition_of(&keys[0]);
-        if keys[1..]
-            .iter()
-            .all(|key| self.partition_of(key) == partition)
-        {
-            return Spread::Together(Part { partition, keys });
+    /// Whether one commit can cover all of `keys`.
+    pub fn are_together(&self, keys: &[Key]) -> bool {
+        let first = self.partition_of(&keys[0]);
+        keys[1..].iter().all(|key| self.partition_of(key) == first)
+    }
+
+    /// For `keys` that are together.
+    pub fn part(&self, keys: Keys) -> Part {
+        Part {
+            partition: self.partition_of(&keys[0]),
+            keys,
         }
+    }
+
+    /// The keys by their partition, each part in the order of `keys`.
+    pub fn split(&self, keys: Keys) -> Vec<Part> {
         let empty = |partition| Part {
             partition,
             keys: Keys::new(),
@@ -97,7 +99,7 @@ impl Partitions {
             parts[self.partition_of(&key)].keys.push(key);
         }
         parts.retain(|part| !part.keys.is_empty());
-        Spread::Spanning(parts)
+        parts
     }
 
     pub fn next_id(&self) -> RequestId {
@@ -113,16 +115,18 @@ impl Partitions {
         self.handles[part.partition].call(Request::new(id, part.keys, operation, self.node.now()))
     }
 
-    /// Sends an operation to every part. An unknown outcome outranks any other refusal.
+    /// Sends an operation to every part.
     pub async fn call_each(
         &self,
         parts: &[Part],
         operation: Operation,
     ) -> Result<Vec<Success>, Refusal> {
+        all_of(self.answers_of(parts, operation).await)
+    }
+
+    pub async fn answers_of(&self, parts: &[Part], operation: Operation) -> Vec<Answer> {
         let call = |part: &Part| self.call(part.clone(), operation.clone());
-        let mut answers = join_all(parts.iter().map(call).collect::<Vec<_>>()).await;
-        answers.sort_by_key(|answer| !matches!(answer, Err(Refusal::Unavailable(..))));
-        answers.into_iter().collect()
+        join_all(parts.iter().map(call).collect::<Vec<_>>()).await
     }
 
     /// The state of `key`, confirmed by the store.
@@ -147,14 +151,28 @@ impl Partitions {
             partition,
             keys: [key].into(),
         };
-        Ok(self.call(part, Operation::Inspect).await?.into_state())
+        Ok(self
+            .call(
+                part,
+                Operation::Inspect {
+                    with_waiters: false,
+                },
+            )
+            .await?
+            .into_state())
     }
 
     /// Part of the stored format: every node must send a key to the same partition.
-    fn partition_of(&self, key: &Key) -> usize {
+    pub fn partition_of(&self, key: &Key) -> usize {
         match self.handles.len() {
             1 => 0,
             count => crc32fast::hash(key.as_bytes()) as usize % count,
         }
     }
+}
+
+/// Every success, or else a refusal. An unknown outcome outranks any other.
+pub fn all_of(mut answers: Vec<Answer>) -> Result<Vec<Success>, Refusal> {
+    answers.sort_by_key(|answer| !matches!(answer, Err(Refusal::Unavailable(..))));
+    answers.into_iter().collect()
 }

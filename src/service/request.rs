@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::lock::{Claim, Fence, Keys, Lease, NodeTime, Place, Ticket, Ttl, WaiterId};
+use crate::{
+    lock::{Claim, Force, Keys, Lease, NodeTime, Place, Purpose, Rank, Ticket, Ttl, WaiterId},
+    timing::KEPT_PLACE,
+};
 
 /// Rises in the order of arrival at this node.
 pub type RequestId = WaiterId;
@@ -18,6 +21,8 @@ pub struct Acquire {
     pub wait: Duration,
     /// The place of an earlier try.
     pub ticket: Option<Ticket>,
+    /// If `wait` runs out, keep the place for the next try.
+    pub keep_place: bool,
 }
 
 /// What to do with the keys of a request.
@@ -25,14 +30,16 @@ pub struct Acquire {
 pub enum Operation {
     Acquire(Acquire, Stage),
     Renew(Lease, Option<Ttl>),
-    /// `lift` ends the `min_hold` too.
+    /// It also withdraws a lease that is queued. `lift` ends the `min_hold` too.
     Release {
         lease: Lease,
         lift: bool,
     },
-    Force(Option<Fence>),
+    Force(Force),
     /// Of one key.
-    Inspect,
+    Inspect {
+        with_waiters: bool,
+    },
     /// For a set that spans partitions: turn its tentative holds into grants.
     Confirm(Claim),
     /// For such a set: give up its tentative holds.
@@ -41,17 +48,28 @@ pub enum Operation {
     CheckRenewal(Lease),
 }
 
-/// How far an acquire goes. All but the first are for sets that span partitions.
+/// How far an acquire goes. Those in between are for sets that span partitions.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Stage {
     /// Takes the keys.
     Whole,
-    /// Says whether it could take them.
+    /// Says of each whether it could take it.
     Survey,
     /// Queues at exactly its ticket, says when it could take them, and keeps its place.
     StandBy,
+    /// Takes over the place that was kept for its ticket, and then stands by.
+    Resume,
     /// Takes them tentatively, at exactly its ticket.
     Hold,
+    /// Only keeps the place of its ticket, between two tries.
+    Keep,
+}
+
+impl Stage {
+    /// Whether it keeps its place after its answer, until its caller hangs up.
+    pub fn stands_by(self) -> bool {
+        matches!(self, Self::StandBy | Self::Resume)
+    }
 }
 
 #[derive(Debug)]
@@ -64,6 +82,8 @@ pub struct Request {
     pub ticket: Option<Ticket>,
     /// A commit has shown that place to the other nodes.
     pub counted: bool,
+    /// It has lost a compare, and so the node has learnt the records of all its keys.
+    pub has_looked: bool,
     /// Its caller has neither had an answer nor hung up.
     pub awaited: bool,
 }
@@ -77,6 +97,7 @@ impl Request {
             arrived,
             ticket: None,
             counted: false,
+            has_looked: false,
             awaited: true,
         })
     }
@@ -106,14 +127,34 @@ impl Request {
     pub fn in_line(&self) -> (&Acquire, Stage, Place) {
         let (acquire, stage) = self.as_acquire().expect("only acquires stand in line");
         let ticket = self.ticket.expect("an acquire gets its ticket first");
-        (
-            acquire,
-            stage,
-            Place {
-                ticket,
-                waiter: self.id,
+        let place = Place {
+            rank: Rank::new(acquire.claim.priority, ticket),
+            purpose: match stage {
+                Stage::Whole | Stage::Survey | Stage::Hold => Purpose::Take,
+                Stage::StandBy | Stage::Resume => Purpose::StandBy,
+                Stage::Keep => Purpose::Keep,
             },
-        )
+            waiter: self.id,
+        };
+        (acquire, stage, place)
+    }
+
+    /// What stands in for this acquire from `now` until its next try.
+    pub fn kept_place(&self, now: NodeTime) -> Box<Self> {
+        let acquire = Acquire {
+            wait: KEPT_PLACE,
+            ..self.in_line().0.clone()
+        };
+        let operation = Operation::Acquire(acquire, Stage::Keep);
+        let mut kept = Self::new(self.id, self.keys.clone(), operation, now);
+        (kept.ticket, kept.counted, kept.awaited) = (self.ticket, true, false);
+        kept
+    }
+
+    /// Whether any few of its keys will do.
+    pub fn picks(&self) -> bool {
+        self.as_acquire()
+            .is_some_and(|(acquire, _)| acquire.claim.pick.is_some())
     }
 
     pub fn wait(&self) -> Duration {

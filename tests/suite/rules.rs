@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use latchd::lock::{
-    Claim, Delegate, Draft, Fence, Grave, Holder, Lease, LineSummary, Memory, Mode, NodeId, Place,
-    Record, Stamp, StoreTime, Ticket, Unreadable, Verdict,
+    Claim, Delegate, Draft, Fence, Force, Grave, Holder, Lease, LineSummary, Memory, Mode, NodeId,
+    Place, Purpose, Rank, Record, Stamp, StoreTime, Ticket, Unreadable, Verdict,
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -20,6 +20,8 @@ enum Step {
         shared: bool,
         ttl_ms: u64,
         min_hold_ms: u64,
+        weight: u32,
+        extra_hold_ms: Option<u64>,
     },
     Renew {
         client: u8,
@@ -43,9 +45,13 @@ fn batches() -> impl Strategy<Value = Vec<Batch>> {
         any::<bool>(),
         ttl_ms(),
         prop_oneof![3 => Just(0), 1 => ttl_ms()],
+        1..3_u32,
+        prop::option::weighted(0.2, ttl_ms()),
     );
     let step = prop_oneof![
-        8 => acquire.prop_map(|(client, limit, shared, ttl_ms, min_hold_ms)| Step::Acquire { client, limit, shared, ttl_ms, min_hold_ms }),
+        8 => acquire.prop_map(|(client, limit, shared, ttl_ms, min_hold_ms, weight, extra_hold_ms)| {
+            Step::Acquire { client, limit, shared, ttl_ms, min_hold_ms, weight, extra_hold_ms }
+        }),
         4 => (client(), ttl_ms()).prop_map(|(client, ttl_ms)| Step::Renew { client, ttl_ms }),
         4 => (client(), any::<bool>()).prop_map(|(client, lift)| Step::Release { client, lift }),
         1 => Just(Step::Force),
@@ -105,7 +111,10 @@ fn run(batches: &[Batch]) -> Vec<(StoreTime, Record)> {
                 .iter()
                 .find(|holder| holder.fence == promised.fence);
             assert!(
-                promised.expires_at >= at + Duration::from_millis(ttl_ms),
+                promised.expires_at
+                    >= promised
+                        .latest_end()
+                        .min(at + Duration::from_millis(ttl_ms)),
                 "a term starts at its commit"
             );
             assert!(
@@ -127,6 +136,8 @@ fn apply(draft: &mut Draft, step: &Step) -> Option<(Holder, u64)> {
             shared,
             ttl_ms,
             min_hold_ms,
+            weight,
+            extra_hold_ms,
         } => {
             let (mode, min_hold) = (
                 if shared || limit.is_some() {
@@ -137,15 +148,17 @@ fn apply(draft: &mut Draft, step: &Step) -> Option<(Holder, u64)> {
                 Duration::from_millis(min_hold_ms),
             );
             let claim = Claim {
-                lease: lease(client),
-                owner: None,
                 mode,
                 limit,
                 ttl: ttl(ttl_ms),
                 min_hold,
+                weight: weight.min(limit.unwrap_or(1)),
+                max_hold: extra_hold_ms.map(|extra| ttl(ttl_ms + extra)),
+                ..Claim::new(lease(client))
             };
             let place = Place {
-                ticket: draft.next_ticket(None),
+                rank: Rank::new(0, draft.next_ticket(None)),
+                purpose: Purpose::Take,
                 waiter: 0,
             };
             (draft.judge(&claim, place, None, MAX_HOLDERS) == Verdict::Free)
@@ -155,7 +168,7 @@ fn apply(draft: &mut Draft, step: &Step) -> Option<(Holder, u64)> {
             .renew(&lease(client), Some(ttl(ttl_ms)))
             .map(|holder| (holder.clone(), ttl_ms)),
         Step::Release { client, lift } => (draft.release(&lease(client), lift), None).1,
-        Step::Force => (draft.force(None), None).1,
+        Step::Force => (draft.force(&Force::default()), None).1,
     }
 }
 
@@ -171,7 +184,7 @@ proptest! {
         for (_, record) in run(&batches) {
             for holder in &record.holders {
                 let most = if holder.mode == Mode::Exclusive { 1 } else { holder.limit.unwrap_or(MAX_HOLDERS) };
-                prop_assert!(record.holders.len() <= most as usize);
+                prop_assert!(record.holders.iter().map(|holder| holder.extras.weight).sum::<u32>() <= most);
             }
         }
     }
@@ -183,6 +196,7 @@ proptest! {
             let [(_, before), (at, after)] = pair else { unreachable!() };
             for holder in &after.holders {
                 prop_assert!(holder.expires_at < *at + 3 * SECOND);
+                prop_assert!(holder.extras.max_hold.is_none_or(|most| holder.expires_at <= holder.acquired_at + most.duration()));
                 match before.holders.iter().find(|old| old.fence == holder.fence) {
                     Some(old) => prop_assert!(holder.expires_at >= old.expires_at && holder.lease == old.lease),
                     None => prop_assert!(highest.replace(holder.fence) < Some(holder.fence)),
@@ -219,9 +233,11 @@ proptest! {
     /// In the classic lock, an empty or unreadable value counts as success.
     #[test]
     fn damaged_bytes_never_read_as_a_free_key(batches in batches(), cut: prop::sample::Index, byte: u8) {
-        let bytes = run(&batches).pop().unwrap().1.encode();
+        let (_, whole) = run(&batches).pop().unwrap();
+        let bytes = whole.encode();
         let position = cut.index(bytes.len());
-        prop_assert!(decode(&bytes[..position], START).is_err());
+        // A cut between two sections is for the store's checksum to find.
+        prop_assert!(decode(&bytes[..position], START).ok().is_none_or(|record| fences(&record) == fences(&whole)));
         let mut changed = bytes;
         changed[position] = byte;
         prop_assert!(decode(&changed, START).ok().is_none_or(|record| !record.is_empty()));
@@ -235,6 +251,8 @@ fn one_holder() -> Record {
         shared: true,
         ttl_ms: 1000,
         min_hold_ms: 500,
+        weight: 1,
+        extra_hold_ms: None,
     };
     run(&[(vec![acquire], Duration::from_micros(10), Duration::ZERO)])
         .pop()
@@ -255,8 +273,8 @@ fn the_encoding_is_that_of_format_versions_1_and_2() {
     let mut record = one_holder();
     let ticket = |nth| Ticket(START.as_micros() + nth);
     let line = LineSummary {
-        first: ticket(0),
-        first_barrier: Some(ticket(1)),
+        first: Rank::new(0, ticket(0)),
+        first_barrier: Some(Rank::new(0, ticket(1))),
         last: ticket(2),
         count: 3,
     };
@@ -264,6 +282,7 @@ fn the_encoding_is_that_of_format_versions_1_and_2() {
         node: NodeId(7),
         line,
         deadline: START + SECOND,
+        shown: None,
     });
     record.graves.push(Grave {
         fence: record.holders[0].fence,
@@ -287,5 +306,5 @@ fn an_unknown_section_of_a_record_is_skipped_only_if_it_is_optional() {
     let with_section =
         |tag: u8| decode(&[one_holder().encode(), vec![tag, 2, 7, 7]].concat(), START);
     assert_eq!(with_section(128), Ok(one_holder()));
-    assert_eq!(with_section(1), Err(Unreadable));
+    assert_eq!(with_section(127), Err(Unreadable));
 }

@@ -3,11 +3,11 @@
 //! A line that starts with `>` is a command, and the indented lines are what came of it. A client
 //! keeps one lease, so its second acquire is a repeat. Fences are numbered as they first appear.
 
-use std::{cell::RefCell, collections::HashMap, fmt::Write, rc::Rc, time::Duration};
+use std::{cell::RefCell, collections::HashMap, fmt::Write, rc::Rc, sync::Arc, time::Duration};
 
 use latchd::{
-    lock::{Claim, Fence, Keys, Lease, Mode, Ticket},
-    service::{Acquire, Grant, KeyState, Refusal, Service},
+    lock::{Claim, Ending, Fence, Force, Keys, Lease, Mode, Ticket, Ttl},
+    service::{Acquire, Grant, HistoryQuery, KeyState, Refusal, Service, Topic},
 };
 use tokio::{
     task::{AbortHandle, LocalSet, spawn_local},
@@ -164,7 +164,12 @@ impl Stage {
                     .extend(ticket.map(|ticket| (words[0].into(), ticket)));
                 format!("409 {}", self.state(&state))
             }
-            Some(Err(Refusal::NotHeld(key))) => format!("410 does not hold {key}"),
+            Some(Err(Refusal::NotHeld(key, None))) => format!("410 does not hold {key}"),
+            Some(Err(Refusal::NotHeld(key, Some(ending)))) => {
+                format!("410 does not hold {key}: {}", ended(&ending))
+            }
+            Some(Err(Refusal::Superseded(_))) => "409 superseded".into(),
+            Some(Err(Refusal::Withdrawn(_))) => "409 withdrawn".into(),
             Some(Err(Refusal::LeaseMismatch(key))) => format!("409 lease mismatch on {key}"),
             Some(Err(Refusal::Unavailable(..))) => "503".into(),
             Some(Err(other)) => format!("{other:?}"),
@@ -186,49 +191,33 @@ impl Stage {
                 .collect(),
         );
         let lease: Lease = format!("{client:_<16}").parse().unwrap();
-        let time = |name| options.get(name).map(|time| duration(time));
-        let ttl = time("ttl").map(|ttl| ttl.try_into().unwrap());
+        let ttl = options.get("ttl").map(|ttl| term(ttl));
         Ok(match words[1] {
             "acquires" => {
-                let limit = options.get("limit").map(|limit| limit.parse().unwrap());
-                let mode = if limit.is_some() || options.get("mode") == Some(&"shared") {
-                    Mode::Shared
-                } else {
-                    Mode::Exclusive
-                };
-                let (ttl, min_hold) = (
-                    ttl.unwrap_or(latchd::lock::Ttl::DEFAULT),
-                    time("min_hold").unwrap_or_default(),
-                );
-                let claim = Claim {
-                    lease,
-                    owner: client.parse().ok(),
-                    mode,
-                    limit,
-                    ttl,
-                    min_hold,
-                };
                 let ticket = options.get("ticket").map(|_| self.tickets.borrow()[client]);
-                let grant = service
-                    .acquire(
-                        keys,
-                        Acquire {
-                            claim,
-                            named: true,
-                            wait: time("wait").unwrap_or_default(),
-                            ticket,
-                        },
-                    )
-                    .await?;
-                format!(
-                    "{} {}",
-                    if grant.repeat {
-                        "200 repeat,"
-                    } else {
-                        "201 granted,"
-                    },
-                    self.grant(&grant)
-                )
+                let acquire = Acquire {
+                    claim: claim(client, lease, options),
+                    named: true,
+                    wait: options
+                        .get("wait")
+                        .map_or(Duration::ZERO, |wait| duration(wait)),
+                    ticket,
+                    keep_place: options
+                        .get("keep_place")
+                        .map_or(ticket.is_some(), |keep| *keep == "true"),
+                };
+                let grant = service.acquire(keys, acquire).await?;
+                let status = if grant.repeat {
+                    "200 repeat"
+                } else {
+                    "201 granted"
+                };
+                let picked = grant
+                    .holders
+                    .iter()
+                    .filter(|_| options.contains_key("pick"));
+                let picked: String = picked.map(|(key, _)| format!(" {key}")).collect();
+                format!("{status}{picked}, {}", self.grant(&grant))
             }
             "renews" => format!(
                 "200 renewed, {}",
@@ -242,12 +231,33 @@ impl Stage {
                 let fence = options
                     .get("fence")
                     .map(|nth| self.fences.borrow()[nth.parse::<usize>().unwrap() - 1]);
+                let (by, reason) = (
+                    Some(client.into()),
+                    options.get("reason").map(|reason| (*reason).into()),
+                );
                 service
-                    .force(keys, fence)
+                    .force(keys, Force { fence, by, reason })
                     .await
                     .map(|()| "204 forced".into())?
             }
-            "inspects" => self.state(&service.inspect(keys[0].clone()).await?),
+            "inspects" => self.state(
+                &service
+                    .inspect(keys[0].clone(), options.contains_key("waiters"))
+                    .await?,
+            ),
+            "recalls" => {
+                let query = HistoryQuery {
+                    topic: Topic::Key(keys[0].clone()),
+                    at: None,
+                    cursor: None,
+                    page_size: 100,
+                };
+                let leases = service.history(query).await?.leases;
+                let line = |ending: &Arc<Ending>| {
+                    format!("{} {}", ending.owner.as_ref().unwrap(), ended(ending))
+                };
+                leases.iter().map(line).collect::<Vec<_>>().join("; ")
+            }
             verb => panic!("unknown verb {verb}"),
         })
     }
@@ -284,8 +294,53 @@ impl Stage {
         } else {
             format!("held by {holders}")
         };
-        format!("{} is {who}, {} waiting", state.key, state.waiting)
+        let waiters = state.waiters.iter().flatten();
+        let waiters: String = waiters
+            .map(|waiter| format!(" {}", waiter.owner.as_ref().unwrap()))
+            .collect();
+        let colon = if waiters.is_empty() { "" } else { ":" };
+        format!(
+            "{} is {who}, {} waiting{colon}{waiters}",
+            state.key, state.waiting
+        )
     }
+}
+
+fn claim(client: &str, lease: Lease, options: &HashMap<&str, &str>) -> Claim {
+    let mut claim = Claim {
+        owner: client.parse().ok(),
+        ..Claim::new(lease)
+    };
+    for (&name, &value) in options {
+        match name {
+            "ttl" => claim.ttl = term(value),
+            "min_hold" => claim.min_hold = duration(value),
+            "max_hold" => claim.max_hold = Some(term(value)),
+            "mode" if value == "shared" => claim.mode = Mode::Shared,
+            "limit" => (claim.mode, claim.limit) = (Mode::Shared, value.parse().ok()),
+            "weight" => claim.weight = value.parse().unwrap(),
+            "pick" => claim.pick = value.parse().ok(),
+            "priority" => claim.priority = value.parse().unwrap(),
+            "supersede" => claim.supersede = value == "true",
+            _ => {}
+        }
+    }
+    claim
+}
+
+fn ended(ending: &Ending) -> String {
+    let mut text = format!(
+        "{} after {}",
+        ending.end,
+        seconds(ending.ended_at.since(ending.acquired_at))
+    );
+    text.extend(ending.by.as_ref().map(|by| format!(" by {by}")));
+    text.extend(ending.reason.as_ref().map(|reason| format!(" ({reason})")));
+    text
+}
+
+fn term(text: &str) -> Ttl {
+    duration(text).try_into().unwrap()
 }
 
 fn duration(text: &str) -> Duration {

@@ -54,7 +54,7 @@ pub async fn acquire_lock(
 
 /// Take a set of locks
 ///
-/// Grants every key under one lease, or none. Sets queue fairly, and never deadlock.
+/// Grants every key under one lease, or none; with `pick`, any that many. Sets queue fairly, and never deadlock.
 #[utoipa::path(
     post, path = "/locks", tag = "sets",
     request_body(content = inline(WithKeys<AcquireParams>),
@@ -85,11 +85,20 @@ pub async fn acquire(
     let keys = target.keys();
     token.allow(Role::Lock, &keys)?;
     let fail_open = params.fail_open == Some(true);
-    let request = checks::acquire(params, app.service.limits().max_holders)?;
-    let waits = request.wait > Duration::ZERO;
+    let (mut request, brought) =
+        checks::acquire(params, &target, app.service.limits().max_holders)?;
+    token.allow_priority(request.claim.priority)?;
+    // One that never queues has no place to come back to.
+    let gets_ticket = request.wait > Duration::ZERO || request.keep_place;
     let degraded_claim = fail_open.then(|| request.claim.clone());
 
-    let refusal = match app.service.acquire(keys, request).await {
+    let outcome = async {
+        if let Some(sealed) = &brought {
+            request.ticket = Box::pin(app.service.unseal(&keys, sealed)).await?;
+        }
+        app.service.acquire(keys, request).await
+    };
+    let refusal = match outcome.await {
         Ok(grant) if grant.repeat => return Ok((StatusCode::OK, view::grant(target, &grant))),
         Ok(grant) => return Ok((StatusCode::CREATED, view::grant(target, &grant))),
         Err(refusal) => refusal,
@@ -99,11 +108,13 @@ pub async fn acquire(
         app.metrics.degraded_grants.inc();
         return Ok((StatusCode::OK, view::degraded_grant(target, claim)));
     }
+    let ticket = match (refusal.ticket().filter(|_| gets_ticket), &refusal) {
+        (Some(ticket), _) => Some(app.service.seal(&target.keys(), ticket)),
+        (None, Refusal::Unavailable(..) | Refusal::ShuttingDown(_)) => brought,
+        (None, _) => None,
+    };
     let mut failure = Failure::from(refusal);
-    if !waits {
-        // It never queued, so it has no place to come back to.
-        failure.0.ticket = None;
-    }
+    failure.0.ticket = ticket.map(|ticket| ticket.to_string());
     Err(failure)
 }
 

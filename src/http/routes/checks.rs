@@ -1,19 +1,23 @@
 //! Checks parameters against their limits and each other, and gives them the service's types.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
-    api::{AcquireParams, Span},
-    lock::{Claim, Fence, Invalid, Lease, Mode, Ticket, Ttl},
-    service::Acquire,
+    api::{AcquireParams, Span, Target},
+    lock::{Claim, Fence, Invalid, Lease, MAX_PRIORITY, Mode, Priority, Ttl},
+    service::{Acquire, SealedTicket},
 };
 
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 
-/// A ticket is a time. A 0 or a 1 from a careless client must not jump the queue.
-const EARLIEST_TICKET: Ticket = Ticket(1_000_000_000_000_000);
+const MAX_REASON_BYTES: usize = 1024;
 
-pub fn acquire(params: AcquireParams, max_holders: u32) -> Result<Acquire, Invalid> {
+/// The acquire, and the ticket that it brings, which has yet to be unsealed.
+pub fn acquire(
+    params: AcquireParams,
+    target: &Target,
+    max_holders: u32,
+) -> Result<(Acquire, Option<SealedTicket>), Invalid> {
     let mode = mode(params.mode, params.limit, max_holders)?;
     let wait = length(params.wait);
     if wait > MAX_WAIT {
@@ -24,9 +28,14 @@ pub fn acquire(params: AcquireParams, max_holders: u32) -> Result<Acquire, Inval
         return invalid("`min_hold` must be between 0 and 30d");
     }
     let ticket = unless_blank(params.ticket.as_deref())
-        .map(ticket)
+        .map(str::parse)
         .transpose()?;
     let ttl = ttl(params.ttl)?.unwrap_or(Ttl::DEFAULT);
+    let max_hold = params
+        .max_hold
+        .map(|Span(length)| Ttl::try_from(length))
+        .transpose();
+    let max_hold = max_hold.or_else(|_| invalid("`max_hold` must be between 100ms and 30d"))?;
     let named = params.lease.is_some();
     let new_lease = || Lease::from_random(rand::random());
     let claim = Claim {
@@ -34,15 +43,42 @@ pub fn acquire(params: AcquireParams, max_holders: u32) -> Result<Acquire, Inval
         owner: params.owner,
         mode,
         limit: params.limit,
-        ttl,
+        ttl: ttl.min(max_hold.unwrap_or(ttl)),
         min_hold,
+        weight: weight(params.weight, params.limit)?,
+        max_hold,
+        pick: params.pick.map(|count| pick(count, target)).transpose()?,
+        priority: priority(params.priority.unwrap_or(0))?,
+        supersede: params.supersede == Some(true),
     };
-    Ok(Acquire {
-        claim,
-        named,
-        wait,
+    let keep_place = params.keep_place.unwrap_or(ticket.is_some());
+    Ok((
+        Acquire {
+            claim,
+            named,
+            wait,
+            ticket: None,
+            keep_place,
+        },
         ticket,
-    })
+    ))
+}
+
+pub fn reason(text: Option<&str>) -> Result<Option<Arc<str>>, Invalid> {
+    match unless_blank(text) {
+        Some(text) if text.len() > MAX_REASON_BYTES => invalid(format!(
+            "a `reason` is at most {MAX_REASON_BYTES} bytes long, not {}",
+            text.len()
+        )),
+        text => Ok(text.map(Arc::from)),
+    }
+}
+
+pub fn page_size(size: Option<u32>) -> Result<usize, Invalid> {
+    match size.unwrap_or(100) {
+        size @ 1..=1000 => Ok(size as usize),
+        _ => invalid("`page_size` must be between 1 and 1000"),
+    }
 }
 
 pub fn ttl(span: Option<Span>) -> Result<Option<Ttl>, Invalid> {
@@ -81,10 +117,36 @@ fn length(span: Option<Span>) -> Duration {
     span.map_or(Duration::ZERO, |Span(duration)| duration)
 }
 
-fn ticket(text: &str) -> Result<Ticket, Invalid> {
-    match text.parse().map(Ticket) {
-        Ok(ticket) if ticket >= EARLIEST_TICKET => Ok(ticket),
-        _ => invalid("`ticket` must be one from a 409 or a 503; leave it out on a first try"),
+fn weight(weight: Option<u32>, limit: Option<u32>) -> Result<u32, Invalid> {
+    match (weight, limit) {
+        (None, _) => Ok(1),
+        (Some(_), None) => invalid("`weight` counts towards a `limit`; add one, or drop `weight`"),
+        (Some(weight), Some(limit)) if (1..=limit).contains(&weight) => Ok(weight),
+        (Some(_), Some(limit)) => invalid(format!(
+            "`weight` must be between 1 and the `limit`, which is {limit}"
+        )),
+    }
+}
+
+fn pick(count: u32, target: &Target) -> Result<usize, Invalid> {
+    match (count as usize, target) {
+        (_, Target::Key(_)) => {
+            invalid("`pick` chooses among `keys`; send those to /locks, or drop `pick`")
+        }
+        (count, Target::Keys(keys)) if (1..=keys.len()).contains(&count) => Ok(count),
+        (_, Target::Keys(keys)) => invalid(format!(
+            "`pick` must be between 1 and the number of different `keys`, which is {}",
+            keys.len()
+        )),
+    }
+}
+
+fn priority(number: i32) -> Result<Priority, Invalid> {
+    match Priority::try_from(number) {
+        Ok(priority) if (-MAX_PRIORITY..=MAX_PRIORITY).contains(&priority) => Ok(priority),
+        _ => invalid(format!(
+            "`priority` must be between -{MAX_PRIORITY} and {MAX_PRIORITY}"
+        )),
     }
 }
 

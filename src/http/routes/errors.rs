@@ -30,7 +30,7 @@ errors! { CommonErrors:
     StoreUnavailable => "`store_unavailable` or `shutting_down`: the outcome is unknown, so repeat the request",
 }
 errors! { AcquireErrors:
-    Locked => "`locked`: taken, others are queued, or `wait` ran out. `lease_mismatch`: that lease holds it in another way",
+    Locked => "`locked`: taken, others are queued, or `wait` ran out. `lease_mismatch`: that lease holds it in another way. `superseded`, `withdrawn`: it was taken out of the queue",
 }
 errors! { NotHeld:
     NotHeld => "`not_held`: that lease, or forced fence, expired, was released or never was",

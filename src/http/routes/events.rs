@@ -3,7 +3,7 @@
 //! axum's `Sse` is not used: it cannot take bytes that are already encoded, so every stream would
 //! encode every event again, which makes delivery about a tenth slower.
 
-use std::{convert::Infallible, slice, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, Bytes},
@@ -16,17 +16,16 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, interval_at};
 
-use super::errors::CommonErrors;
+use super::{errors::CommonErrors, topic::topic};
 use crate::{
     api::{self, Code, EventParams},
     http::{
         app::App,
         extractors::{Caller, Params},
         failure::Failure,
-        tokens::{Role, Token},
         view,
     },
-    service::{LockEvent, Topic, Update, Watch},
+    service::{LockEvent, Update, Watch},
 };
 
 /// Often enough that proxies leave a quiet stream open.
@@ -45,7 +44,7 @@ const NGINX_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering")
     responses(
         (status = 200, description = "A stream that ends only when the node stops", body = String,
             content_type = "text/event-stream",
-            example = "event: acquired\ndata: {\"key\":\"orders/42\",\"fence\":1798872471000123,\"owner\":\"worker-1\"}\n\n"),
+            example = "event: acquired\ndata: {\"key\":\"orders/42\",\"fence\":1798872471000123,\"owner\":\"worker-1\",\"at\":\"2027-01-02T06:47:51.000Z\"}\n\n"),
         CommonErrors,
     ),
 )]
@@ -54,7 +53,7 @@ pub async fn watch_events(
     Caller(token): Caller,
     Params(params): Params<EventParams>,
 ) -> Result<Response, Failure> {
-    let topic = topic(params, &token)?;
+    let topic = topic(params.key, params.prefix, &token)?;
     if app.service.watchers() >= app.limits.max_streams {
         let detail =
             "this node has as many event streams as `--max-streams` allows; try again later";
@@ -69,19 +68,6 @@ pub async fn watch_events(
         (NGINX_BUFFERING, "no"),
     ];
     Ok((headers, body).into_response())
-}
-
-fn topic(params: EventParams, token: &Token) -> Result<Topic, Failure> {
-    match (params.key, params.prefix) {
-        (Some(_), Some(_)) => Err(Failure::invalid(
-            "a stream follows a `key` or a `prefix`; give only one",
-        )),
-        (Some(key), None) => {
-            token.allow(Role::Read, slice::from_ref(&key))?;
-            Ok(Topic::Key(key))
-        }
-        (None, prefix) => Ok(Topic::Prefixes(token.visible(&prefix.unwrap_or_default()))),
-    }
 }
 
 /// Each chunk is a comment, or all the events that are ready.
@@ -120,6 +106,7 @@ fn lock_event(lock: &LockEvent) -> Bytes {
         key: lock.key.clone(),
         fence: lock.event.fence.get(),
         owner: lock.event.owner.clone(),
+        at: Some(view::wall_timestamp(lock.at)),
     };
     event(lock.event.kind.name(), &data)
 }

@@ -6,7 +6,7 @@ use axum::{extract::State, http::StatusCode, response::Response};
 
 use super::errors::CommonErrors;
 use crate::{
-    api::{LockState, NoParams},
+    api::{InspectParams, LockState},
     http::{
         app::App,
         extractors::{Caller, KeyPath, Params},
@@ -18,18 +18,21 @@ use crate::{
 
 /// Inspect a key
 ///
-/// Shows its holders and how many wait. A free key is no error.
+/// Shows its holders, and how many wait or who. A free key is no error.
 #[utoipa::path(
-    get, path = "/locks/{key}", tag = "locks", params(KeyPath),
+    get, path = "/locks/{key}", tag = "locks", params(KeyPath, InspectParams),
     responses((status = 200, description = "The key as it is now", body = LockState), CommonErrors),
 )]
 pub async fn inspect_lock(
     State(app): State<Arc<App>>,
     Caller(token): Caller,
     KeyPath { key }: KeyPath,
-    _: Params<NoParams>,
+    Params(params): Params<InspectParams>,
 ) -> Result<Response, Failure> {
     token.allow(Role::Read, slice::from_ref(&key))?;
-    let state = app.service.inspect(key).await?;
+    let state = app
+        .service
+        .inspect(key, params.waiters == Some(true))
+        .await?;
     Ok(view::json(StatusCode::OK, &view::state(&state)))
 }

@@ -13,6 +13,7 @@ use crate::{
         failure::Failure,
         view,
     },
+    service::ListQuery,
 };
 
 /// List the taken keys
@@ -27,23 +28,22 @@ pub async fn list_locks(
     Caller(token): Caller,
     Params(params): Params<ListParams>,
 ) -> Result<Response, Failure> {
-    let page_size = params.page_size.unwrap_or(100) as usize;
-    if !(1..=1000).contains(&page_size) {
-        return Err(Failure::invalid("`page_size` must be between 1 and 1000"));
-    }
     let prefix = params.prefix.unwrap_or_default();
-    let filter = Filter {
-        visible: token.visible(&prefix),
-        prefix,
-        contended: params.contended == Some(true),
+    let prefixes = token.visible(&prefix);
+    let contains = params
+        .contains
+        .filter(|text| !text.is_empty())
+        .map(|text| text.to_lowercase());
+    let contended = params.contended == Some(true);
+    let filter = Filter::of(&(&prefix, &prefixes, &contains, contended));
+    let query = ListQuery {
+        prefixes,
+        contains,
+        contended,
+        page_size: checks::page_size(params.page_size)?,
+        cursor: filter.position(params.cursor.as_deref())?,
     };
-    let cursor = checks::unless_blank(params.cursor.as_deref());
-    let position = cursor.map(|cursor| filter.position(cursor)).transpose()?;
-
-    let listing = app
-        .service
-        .list(&filter.visible, filter.contended, position, page_size)
-        .await?;
+    let listing = app.service.list(query).await?;
     let page = LockPage {
         locks: listing.locks.iter().map(view::state).collect(),
         cursor: listing.cursor.map(|next| filter.cursor(&next)),

@@ -6,11 +6,13 @@ mod checks;
 mod cursor;
 mod errors;
 mod events;
+mod history;
 mod inspect;
 mod list;
 mod probes;
 mod release;
 mod renew;
 mod table;
+mod topic;
 
 pub use self::table::{api, document, document_under};

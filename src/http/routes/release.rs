@@ -24,13 +24,13 @@ use crate::{
         middleware::{REQUEST_ID, new_request_id},
         tokens::{Role, Token},
     },
-    lock::Keys,
+    lock::{Fence, Force, Keys},
     service::Refusal,
 };
 
 /// Release a lease, or break a lock
 ///
-/// Gives back `lease`. With `force=true` it ends the holder that has `fence`, or else every holder.
+/// Gives back `lease`, or takes it out of the queue. With `force=true` it ends the holder that has `fence`, or else every holder.
 #[utoipa::path(
     delete, path = "/locks/{key}", tag = "locks", params(KeyPath, ReleaseParams),
     responses((status = 204, description = "Released"), NotHeld, CommonErrors),
@@ -97,6 +97,12 @@ pub async fn release(
             "`min_hold` can only be 0 on a release, which lifts it; set it when acquiring",
         ));
     }
+    let reason = checks::reason(params.reason.as_deref())?;
+    if reason.is_some() && !forces {
+        return Err(Failure::invalid(
+            "`reason` says why a lock is forced; add `force=true`, or drop it",
+        ));
+    }
     match (params.lease, forces, params.fence) {
         (Some(lease), false, None) => {
             let lift = params.min_hold.is_some();
@@ -104,7 +110,12 @@ pub async fn release(
             Ok(StatusCode::NO_CONTENT)
         }
         (None, true, fence) => {
-            let mut forcing = Box::pin(force(app.clone(), token.clone(), id.cloned(), keys, fence));
+            let order = Force {
+                fence: checks::fence(fence)?,
+                by: Some(token.name.as_str().into()),
+                reason,
+            };
+            let mut forcing = Box::pin(force(app.clone(), id.cloned(), keys, order));
             // It starts here, so that it keeps its turn in a batch. It goes on in a task of its own,
             // so that hanging up cannot keep it out of the log.
             if let Some(outcome) = (&mut forcing).now_or_never() {
@@ -127,17 +138,16 @@ pub async fn release(
 
 async fn force(
     app: Arc<App>,
-    token: Arc<Token>,
     id: Option<RequestId>,
     keys: Keys,
-    fence: Option<u64>,
+    order: Force,
 ) -> Result<StatusCode, Failure> {
-    if fence.is_some() && keys.len() > 1 {
+    if order.fence.is_some() && keys.len() > 1 {
         return Err(Failure::invalid(
             "a `fence` belongs to one key; force the keys one by one",
         ));
     }
-    let outcome = match app.service.force(keys.clone(), checks::fence(fence)?).await {
+    let outcome = match app.service.force(keys.clone(), order.clone()).await {
         Ok(()) => Ok(StatusCode::NO_CONTENT),
         Err(refusal) => Err(Failure::from(refusal)),
     };
@@ -147,9 +157,10 @@ async fn force(
     };
     let request_id = id.as_ref().and_then(|id| id.header_value().to_str().ok());
     tracing::warn!(
-        token = token.name,
+        token = order.by.as_deref(),
         ?keys,
-        fence,
+        fence = order.fence.map(Fence::get),
+        reason = order.reason.as_deref(),
         result,
         request_id,
         "force"

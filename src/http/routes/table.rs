@@ -12,7 +12,7 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{acquire, batch, events, inspect, list, probes, release, renew};
+use super::{acquire, batch, events, history, inspect, list, probes, release, renew};
 use crate::{
     api::{LockEvent, Problem},
     http::app::App,
@@ -31,7 +31,7 @@ use crate::{
         (name = "locks", description = "One key: exclusive, shared or a semaphore"),
         (name = "sets", description = "Many keys under one lease"),
         (name = "batches", description = "Many calls in one request"),
-        (name = "events", description = "Changes as they happen"),
+        (name = "events", description = "Changes as they happen, and afterwards"),
         (name = "operations", description = "Health and metrics"),
     ),
 )]
@@ -58,6 +58,7 @@ fn routes_and_document() -> (Router<Arc<App>>, openapi::OpenApi) {
         ))
         .routes(routes!(batch::run_batch))
         .routes(routes!(events::watch_events))
+        .routes(routes!(history::read_history))
         .routes(routes!(probes::check_health))
         .routes(routes!(probes::check_readiness))
         .routes(routes!(probes::read_metrics))

@@ -13,8 +13,8 @@ pub enum Source {
     Looks,
     /// The head of the line for each key in the batch.
     Lines,
-    /// Waiters whose lease has been granted through another request.
-    Repeats,
+    /// Waiters whose lease has been granted through another request, or that are to give up.
+    News,
     /// Waiters whose `wait` has run out.
     Overdue,
 }
@@ -23,9 +23,7 @@ use Source::*;
 
 const WHILE_RECOVERING: &[Source] = &[Inbox, WriteBacks, Looks];
 /// The lines come twice, since those who leave make way for others.
-const WHILE_OPEN: &[Source] = &[
-    Inbox, WriteBacks, Looks, Lines, Repeats, Overdue, Lines, Repeats,
-];
+const WHILE_OPEN: &[Source] = &[Inbox, WriteBacks, Looks, Lines, News, Overdue, Lines, News];
 
 pub struct Agenda {
     sources: &'static [Source],

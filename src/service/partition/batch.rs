@@ -1,12 +1,11 @@
 //! The records and the decisions that ride on one commit.
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
 
 use crate::{
-    lock::{Draft, Holders, Key, NodeTime, Set, StoreTime},
+    lock::{Draft, Holders, Key, NodeTime, NotHeld, Positions, Set, StoreTime, Waiter},
     service::{
-        answer::Answer,
+        answer::{Answer, Refusal, Success},
         request::{Request, RequestId},
     },
     store::{Stored, Write},
@@ -14,9 +13,6 @@ use crate::{
 
 /// Each source of work stops adding to a batch after this much, so that it takes about a millisecond.
 pub const BATCH_SIZE: usize = 1000;
-
-/// Where the keys of one request are in a batch.
-pub type Positions = SmallVec<[usize; 2]>;
 
 /// `drafts` and `edits` have one item for each key, at the same position.
 #[derive(Default)]
@@ -59,7 +55,7 @@ pub enum Decision {
     Answer(Box<Request>, Provisional),
     /// It has a place in line.
     Queue(RequestId),
-    /// It is told that it is at the head of all its lines, and stays there.
+    /// It is told that it could have its keys, and stays in line.
     StandBy(RequestId),
 }
 
@@ -71,9 +67,30 @@ pub enum Provisional {
     },
     /// The key at this position is in the way.
     Locked(usize),
-    /// The state of the only key.
-    State,
+    /// The state of the only key, and its first waiters if they were asked for.
+    State(Option<Vec<Waiter>>),
     Complete(Answer),
+}
+
+impl Provisional {
+    pub fn success(success: Success) -> Self {
+        Self::Complete(Ok(success))
+    }
+
+    pub fn refusal(refusal: Refusal) -> Self {
+        Self::Complete(Err(refusal))
+    }
+
+    /// The answer with a lease that was there already.
+    pub fn repeat(result: Result<Holders, NotHeld>) -> Self {
+        match result {
+            Ok(holders) => Self::Granted {
+                holders,
+                repeat: true,
+            },
+            Err(not_held) => Self::refusal(not_held.into()),
+        }
+    }
 }
 
 impl Batch {
@@ -129,8 +146,15 @@ impl Batch {
             self.edits[group].group = first;
             self.edits[position].group = first;
         }
-        if let Decision::Answer(_, Provisional::Granted { repeat: false, .. }) = decision {
-            self.new_leases += positions.len();
+        if let Decision::Answer(
+            _,
+            Provisional::Granted {
+                holders,
+                repeat: false,
+            },
+        ) = &decision
+        {
+            self.new_leases += holders.len();
         }
         self.decisions.push((positions, decision));
     }

@@ -3,7 +3,10 @@
 //! A kept record is only a guess, which saves a read; every answer is confirmed by a compare.
 //! It is also what the node writes back when the store forgets.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -15,6 +18,8 @@ use crate::{
 
 /// After losing this many compares in a row, a node asks the store to reserve the next write.
 const LOSSES_BEFORE_RESERVING: u8 = 2;
+/// How many entries to search at a time, so that no request is held up.
+const SEARCH_STEP: usize = 20_000;
 
 #[derive(Default)]
 pub struct Cache {
@@ -27,6 +32,8 @@ pub struct Cache {
     backlog: VecDeque<Key>,
     leases: usize,
     has_postponed: bool,
+    /// How far the search for the oldest lease has come, and the oldest so far.
+    search: (usize, Option<StoreTime>),
 }
 
 #[derive(Default)]
@@ -36,6 +43,8 @@ struct Entry {
     look_at: Option<NodeTime>,
     /// How many of its holders this node answers for.
     leases: u32,
+    /// When the oldest of them was granted.
+    held_since: Option<StoreTime>,
     access: Access,
     due: bool,
     /// It needs a look once the epoch is open.
@@ -61,6 +70,8 @@ enum Access {
 pub struct Interest {
     /// How many of its holders this node answers for.
     pub leases: usize,
+    /// When the oldest of them was granted.
+    pub held_since: Option<StoreTime>,
     /// When it needs another look. With none it is dropped, unless a look is due already.
     pub look_at: Option<NodeTime>,
     /// It also needs one once the epoch is open.
@@ -134,6 +145,7 @@ impl Cache {
     pub fn keep(&mut self, key: &Key, current: Option<Stored>, interest: Interest) {
         let Interest {
             leases,
+            held_since,
             look_at,
             postponed,
         } = interest;
@@ -143,6 +155,7 @@ impl Cache {
             guess: current,
             look_at,
             leases: leases as u32,
+            held_since,
             access: Access::Free,
             due: entry.due,
             postponed,
@@ -267,6 +280,26 @@ impl Cache {
         self.timers.first().map(|(time, _)| *time)
     }
 
+    /// Searches on for the oldest lease. At the end of a pass, returns its age at `now`.
+    pub fn search_longest_hold(&mut self, now: StoreTime) -> Option<Duration> {
+        let (start, oldest) = std::mem::take(&mut self.search);
+        let entries = self
+            .entries
+            .get_range(start..)
+            .into_iter()
+            .flatten()
+            .take(SEARCH_STEP);
+        let oldest = entries
+            .filter_map(|(_, entry)| entry.held_since)
+            .chain(oldest)
+            .min();
+        if start + SEARCH_STEP < self.entries.len() {
+            self.search = (start + SEARCH_STEP, oldest);
+            return None;
+        }
+        Some(now.since(oldest.unwrap_or(now)))
+    }
+
     /// Gives back the room that a burst needed.
     pub fn shrink(&mut self) {
         if self.entries.capacity() > 4096 + 8 * self.entries.len() {
@@ -309,7 +342,7 @@ mod tests {
             Interest {
                 leases: 1,
                 look_at: Some(at(30)),
-                postponed: false,
+                ..Interest::default()
             },
         );
         assert_eq!((cache.leases(), cache.next_timer()), (1, Some(at(30))));

@@ -164,7 +164,7 @@ impl Future for Call<'_> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Answer> {
         let answer = ready!(Pin::new(&mut self.answer).poll(context));
         // Only a set that stands by keeps its place after its answer.
-        self.stage = self.stage.filter(|stage| *stage == Stage::StandBy);
+        self.stage = self.stage.filter(|stage| stage.stands_by());
         Poll::Ready(answer.unwrap_or(Err(Refusal::ShuttingDown(None))))
     }
 }
@@ -312,10 +312,13 @@ impl Driver {
                     self.machine.handle(uncollected(grant), now);
                 }
             }
-            Output::Event(key, event, stamp) => node.streams.publish(key, event, stamp),
+            Output::Event(key, event, stamp, at) => node.streams.publish(key, event, stamp, at),
             Output::Lagged => node.streams.alert(&Update::Lagged),
             Output::Status(status) => node.health.update(self.number, status, &node.streams),
             Output::Measured(Measurement::Lease(kind, age)) => node.metrics.count(kind, age),
+            Output::Measured(Measurement::LongestHold(age)) => {
+                node.metrics.set_longest_hold(self.number, age)
+            }
             Output::Measured(Measurement::Commit(time)) => {
                 node.metrics.commit_time.observe(time.as_secs_f64())
             }

@@ -93,7 +93,7 @@ impl Intake<'_> {
         };
         for (positions, decision) in decisions {
             if has_lost[positions[0]] {
-                self.try_again(decision);
+                self.try_again(decision, true);
             } else {
                 self.carry_out(decision, positions[0], &written);
             }
@@ -107,7 +107,7 @@ impl Intake<'_> {
             self.cache.check_in_unconfirmed(draft.key());
         }
         for (_, decision) in batch.decisions {
-            self.try_again(decision);
+            self.try_again(decision, false);
         }
     }
 
@@ -149,7 +149,12 @@ impl Intake<'_> {
             let Ok(key) = note.key.parse::<Key>() else {
                 return;
             };
-            self.outbox.publish(&key, &note.events, notice.stamp);
+            self.outbox.publish(
+                &key,
+                &note.events,
+                notice.stamp,
+                self.session.wall_time(notice.at),
+            );
             // A node's own notices matter only to undo an older one that came after its receipt.
             let is_news = match self.cache.contains(&key) {
                 true => {
@@ -192,28 +197,43 @@ impl Intake<'_> {
             self.config.identity.id,
             self.session.store_time(),
         );
-        let head = self
-            .waiters
-            .movable_head(&draft, self.config.limits.max_holders);
-        if head
-            .or_else(|| self.waiters.repeats_in(&draft).next())
-            .is_some()
-        {
+        if self.concerns_waiters(&draft) {
             self.cache.mark_due(draft.key());
         }
+    }
+
+    /// Whether this node's waiters can move on, or have to reply to another node.
+    fn concerns_waiters(&self, draft: &Draft) -> bool {
+        let Some(line) = self.waiters.line(draft.key()) else {
+            return false;
+        };
+        let (node, record) = (self.config.identity.id, draft.record());
+        let is_hidden = || {
+            record
+                .delegate_of(node)
+                .is_some_and(|own| own.shown.is_none())
+        };
+        self.waiters
+            .movable_head(draft, self.config.limits.max_holders)
+            .is_some()
+            || self.waiters.news_in(draft).next().is_some()
+            || record.board.awaits(node, line)
+            || (record.board.asks_to_show() && is_hidden())
     }
 
     /// Takes in the key at `position`, whose compare has held.
     fn settle(&mut self, batch: &mut Batch, position: usize, stamp: Stamp, at: StoreTime) {
         let (draft, edit) = (&mut batch.drafts[position], &mut batch.edits[position]);
         draft.settle(stamp, at);
-        for event in draft.events() {
+        let events = &draft.effects().events;
+        for event in events {
             let age = Duration::from_micros(event.age_micros);
             self.outbox
                 .push(Output::Measured(Measurement::Lease(event.kind, age)));
         }
         if !batch.publishes_events {
-            self.outbox.publish(draft.key(), draft.events(), stamp);
+            self.outbox
+                .publish(draft.key(), events, stamp, self.session.wall_time(at));
         }
         self.recovery.committed(draft);
         let stored = match std::mem::replace(&mut edit.write, Write::Nothing) {
@@ -253,7 +273,8 @@ impl Intake<'_> {
             .iter()
             .filter(|_| has_line)
             .map(|delegate| delegate.deadline);
-        let other_changes = delegates.chain(record.graves.iter().map(|grave| grave.until));
+        let graves = record.graves.iter().map(|grave| grave.until);
+        let other_changes = delegates.chain(graves).chain(record.board.next_change());
         let next_change = holder_changes.chain(other_changes.map(local)).min();
 
         // Until the epoch is open there is no stale check, and no line moves.
@@ -271,8 +292,10 @@ impl Intake<'_> {
             .into_iter()
             .flatten()
             .min();
+        let own = record.written_by(node).filter(|holder| holder.is_granted());
         Interest {
             leases,
+            held_since: own.map(|holder| holder.acquired_at).min(),
             look_at,
             postponed,
         }
@@ -295,25 +318,32 @@ impl Intake<'_> {
             }
             Decision::StandBy(id) => {
                 if let Some(waiter) = self.waiters.get_mut(id) {
-                    let clear = Success::Clear(Verdict::Free, waiter.in_line().2.ticket);
-                    self.outbox.answer(waiter, Ok(clear));
+                    self.outbox
+                        .answer(waiter, Ok(Success::Clear(Verdict::Free)));
                 }
             }
         }
     }
 
-    fn try_again(&mut self, decision: Decision) {
-        match decision {
-            Decision::Answer(request, _) if !request.awaited => {}
-            Decision::Answer(request, _) if request.counted => self.waiters.insert(request),
-            Decision::Answer(request, _) => self.inbox.push(request),
-            // Its ticket was worked out from a record that has turned out to be old.
-            Decision::Queue(id) => {
-                if let Some(request) = self.waiters.remove(id) {
-                    self.inbox.push(request);
-                }
+    /// `has_looked` if the store has shown its records.
+    fn try_again(&mut self, decision: Decision, has_looked: bool) {
+        let mut request = match decision {
+            Decision::Answer(request, _) => {
+                // A place may have been kept for it, under its own id.
+                self.waiters.remove(request.id);
+                request
             }
-            Decision::StandBy(_) => {}
+            // Unless it took over a place, its ticket is from a record that has turned out to be old.
+            Decision::Queue(id) if self.waiters.get(id).is_some_and(|waiter| !waiter.counted) => {
+                self.waiters.remove(id).expect("it was there a moment ago")
+            }
+            Decision::Queue(_) | Decision::StandBy(_) => return,
+        };
+        request.has_looked |= has_looked;
+        match request {
+            _ if !request.awaited => {}
+            _ if request.counted => self.waiters.insert(request),
+            _ => self.inbox.push(request),
         }
     }
 }
@@ -357,7 +387,10 @@ impl Written<'_> {
                 Box::new(self.state(position, waiters)),
                 request.ticket,
             )),
-            Provisional::State => Ok(Success::State(self.state(first, waiters))),
+            Provisional::State(shown) => Ok(Success::State(KeyState {
+                waiters: shown,
+                ..self.state(first, waiters)
+            })),
             Provisional::Complete(answer) => answer,
         }
     }
@@ -368,6 +401,7 @@ impl Written<'_> {
             key: draft.key().clone(),
             holders: draft.record().holders.to_vec(),
             waiting: draft.count_waiting(waiters.line(draft.key())),
+            waiters: None,
             now: self.at,
             stamp: self.header.last_stamp,
             ahead_of_wall: self.header.clock.offset,

@@ -13,7 +13,7 @@ use super::{
     notes,
     orphans::Orphans,
     output::{FlightId, Measurement, Outbox, Output},
-    planner::{Parts, Planner},
+    parts::Parts,
     recovery::Recovery,
     roll_call::Departure,
     session::{News, Permit, Session},
@@ -29,6 +29,7 @@ use crate::{
         health::Status,
         limits::{Limit, Load},
         request::{Request, RequestId},
+        shelves,
     },
     store::{Notice, Page, Receipt, Saved, StoreError},
     timing::{PATIENCE, STALL, TICK},
@@ -259,11 +260,10 @@ impl Machine {
     }
 
     fn hang_up(&mut self, id: RequestId) {
-        if self.remove_waiter(id).is_none() && self.inbox.remove(id).is_none() {
-            let in_flight = self.flights.requests().find(|request| request.id == id);
-            if let Some(request) = in_flight {
-                request.awaited = false;
-            }
+        self.remove_waiter(id);
+        self.inbox.remove(id);
+        if let Some(request) = self.flights.requests().find(|request| request.id == id) {
+            request.awaited = false;
         }
     }
 
@@ -315,6 +315,10 @@ impl Machine {
         self.recovery.tidy(self.session.store_time());
         self.cache.shrink();
         self.copies.shrink();
+        if let Some(age) = self.cache.search_longest_hold(self.session.store_time()) {
+            self.outbox
+                .push(Output::Measured(Measurement::LongestHold(age)));
+        }
         // A lease that was unknown may have been written back since.
         self.inbox
             .unpark_where(|request| request.maintains().is_some());
@@ -364,6 +368,7 @@ impl Machine {
     /// Says whether there was anything to send.
     fn send_batch(&mut self, surroundings: Surroundings) -> bool {
         let mut commit = self.session.commit(surroundings.watching);
+        commit.shelf_size = shelves::size(self.config.partitions);
         let mut batch = Batch::new(
             self.now,
             commit.not_before,
@@ -379,12 +384,9 @@ impl Machine {
             flights: &mut self.flights,
             recovery: &mut self.recovery,
             outbox: &mut self.outbox,
+            load_elsewhere: surroundings.load,
         };
-        steps::draw_up(
-            Planner::new(parts, surroundings.load),
-            &mut batch,
-            &mut commit,
-        );
+        steps::draw_up(parts, &mut batch, &mut commit);
         if commit.changes.is_empty() {
             return false;
         }

@@ -11,9 +11,10 @@
 //! | `copies` | What is in the state folder: long leases, and the node's `standing` |
 //! | `sweep`, `orphans` | What dead nodes and callers have left behind |
 //!
-//! Two passes work on those parts. `steps` draws up a `batch`, with `planner` deciding each request.
-//! `intake` takes in what the store says of it.
+//! Two passes work on those parts. `steps` draws up a `batch`: `planner` picks the requests, and
+//! `acquires` and `operations` put them to the rules. `intake` takes in what the store says of it.
 
+mod acquires;
 mod agenda;
 mod batch;
 mod cache;
@@ -26,8 +27,10 @@ mod inbox;
 mod intake;
 mod machine;
 mod notes;
+mod operations;
 mod orphans;
 mod output;
+mod parts;
 
 mod planner;
 mod recovery;

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use crate::{
-    lock::{Event, EventKind, Key, Stamp},
+    lock::{Event, EventKind, Key, Stamp, StoreTime},
     service::{
         answer::{Answer, Refusal},
         health::Status,
@@ -23,8 +23,8 @@ pub enum Output {
     /// Put this in the state folder before going on.
     Save(Vec<Entry>),
     Answer(RequestId, Answer),
-    /// For the streams: a lease began or ended, on any node, in the commit with this stamp.
-    Event(Key, Event, Stamp),
+    /// For the streams: a lease began or ended, on any node, in the commit with this stamp and wall time.
+    Event(Key, Event, Stamp, StoreTime),
     /// For the streams: events may have been missed.
     Lagged,
     /// The partition's status has changed.
@@ -38,6 +38,8 @@ pub enum Output {
 pub enum Measurement {
     /// This node began a lease, or ended one of this age.
     Lease(EventKind, Duration),
+    /// The oldest lease that this node answers for has this age.
+    LongestHold(Duration),
     /// The store took this long for a batch.
     Commit(Duration),
     /// The store may have lost leases, and this many keys are to be written back.
@@ -70,13 +72,13 @@ impl Outbox {
     }
 
     /// Passes on the events of a commit, with their real fences.
-    pub fn publish(&mut self, key: &Key, events: &[Event], stamp: Stamp) {
+    pub fn publish(&mut self, key: &Key, events: &[Event], stamp: Stamp, at: StoreTime) {
         for event in events {
             let event = Event {
                 fence: event.fence.settled(stamp),
                 ..event.clone()
             };
-            self.push(Output::Event(key.clone(), event, stamp));
+            self.push(Output::Event(key.clone(), event, stamp, at));
         }
     }
 }

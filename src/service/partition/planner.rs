@@ -1,45 +1,21 @@
 //! Picks the work for one batch, and puts each piece of it to the rules.
 
 use super::{
+    acquires,
     agenda::{Agenda, Source},
-    batch::{BATCH_SIZE, Batch, Decision, Positions, Provisional},
-    cache::Cache,
-    config::Config,
-    flights::Flights,
-    inbox::Inbox,
-    output::Outbox,
-    recovery::Recovery,
-    session::{Permit, Session},
-    waiters::Waiters,
+    batch::{BATCH_SIZE, Batch},
+    operations,
+    parts::Parts,
+    session::Permit,
 };
 use crate::{
-    lock::{Draft, Holders, Key, Keys, NotHeld, StoreTime, Verdict},
-    service::{
-        answer::{Refusal, Success},
-        limits::{Limit, Load},
-        request::{Operation, Request, RequestId, Stage},
-    },
+    lock::{Key, Keys, Positions},
+    service::request::{Request, RequestId},
 };
-
-/// A waiting set takes a place for each key. This many places count as one waiter.
-const PLACES_PER_WAITER: usize = 10;
-
-/// The parts of a partition that planning reads and changes.
-pub struct Parts<'a> {
-    pub config: &'a Config,
-    pub session: &'a Session,
-    pub cache: &'a mut Cache,
-    pub inbox: &'a mut Inbox,
-    pub waiters: &'a mut Waiters,
-    pub flights: &'a mut Flights,
-    pub recovery: &'a mut Recovery,
-    pub outbox: &'a mut Outbox,
-}
 
 /// Lives for one batch.
 pub struct Planner<'a> {
-    parts: Parts<'a>,
-    load_elsewhere: Load,
+    pub parts: Parts<'a>,
     agenda: Agenda,
     /// The positions whose line may be able to move.
     lines: Vec<usize>,
@@ -57,11 +33,10 @@ pub enum Job {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(parts: Parts<'a>, load_elsewhere: Load) -> Self {
+    pub fn new(parts: Parts<'a>) -> Self {
         let agenda = Agenda::new(!parts.session.is_open());
         Self {
             parts,
-            load_elsewhere,
             agenda,
             lines: Vec::new(),
             listed: 0,
@@ -79,7 +54,7 @@ impl<'a> Planner<'a> {
                 Source::Looks if has_room => self.parts.cache.next_look().map(Job::Look),
                 Source::Inbox | Source::WriteBacks | Source::Looks => None,
                 Source::Lines => self.next_head(batch).map(Job::Waiter),
-                Source::Repeats | Source::Overdue => self.next_found().map(Job::Waiter),
+                Source::News | Source::Overdue => self.next_found().map(Job::Waiter),
             };
             match job {
                 Some(job) if has_room && self.can_open(&job, batch) => return Some(job),
@@ -95,68 +70,18 @@ impl<'a> Planner<'a> {
 
     /// Decides a job whose keys are at `positions`.
     pub fn decide(&mut self, job: Job, positions: Positions, batch: &mut Batch) {
+        let parts = &mut self.parts;
         match job {
-            Job::Request(request) if request.is_acquire() => self.admit(request, positions, batch),
-            Job::Request(request) => self.carry_out(request, positions, batch),
-            Job::Waiter(id) => self.serve(id, positions, batch),
-            Job::Look(_) => {}
-        }
-    }
-
-    pub fn cache(&mut self) -> &mut Cache {
-        self.parts.cache
-    }
-
-    pub fn session(&self) -> &Session {
-        self.parts.session
-    }
-
-    pub fn recovery(&self) -> &Recovery {
-        self.parts.recovery
-    }
-
-    /// Turns away the waiters on a key if the other nodes may have stopped counting them, and so
-    /// have let later ones go first. Each is told its ticket.
-    pub fn drop_lapsed_waiters(&mut self, draft: &Draft, now: StoreTime) {
-        let Parts {
-            config,
-            cache,
-            waiters,
-            recovery,
-            outbox,
-            ..
-        } = &mut self.parts;
-        let Some(line) = waiters.line(draft.key()) else {
-            return;
-        };
-        let Some(shown_until) = cache.shown_until(draft.key()) else {
-            return;
-        };
-        let is_shown =
-            draft.record().delegate_of(config.identity.id).is_some() || recovery.owes(draft.key());
-        if is_shown && now < shown_until {
-            return;
-        }
-        let refusal = Refusal::busy(
-            "this node was out of touch with the store, and the others may have gone ahead",
-        );
-        for id in line.waiters().collect::<Vec<_>>() {
-            let mut waiter = waiters.remove(id).expect("it is in line");
-            outbox.refuse(&mut waiter, &refusal);
-            for key in waiter.keys.iter().filter(|key| *key != draft.key()) {
-                cache.mark_due(key);
+            Job::Request(request) if request.is_acquire() => {
+                acquires::admit(parts, request, positions, batch)
             }
-        }
-    }
-
-    /// Completes a draft on which all has been decided.
-    pub fn finish(&self, draft: &mut Draft) {
-        // A node that has yet to write back may still remember what was released here.
-        if !self.parts.session.is_open() {
-            draft.bury_removals();
-        }
-        if self.parts.config.store.shared {
-            draft.delegate(self.parts.waiters.line(draft.key()));
+            Job::Request(request) => operations::carry_out(parts, request, positions, batch),
+            Job::Waiter(id) => {
+                if acquires::serve(parts, id, positions.clone(), batch) {
+                    self.lines.extend(positions.iter().rev());
+                }
+            }
+            Job::Look(_) => {}
         }
     }
 
@@ -165,10 +90,10 @@ impl<'a> Planner<'a> {
         let waiters = &self.parts.waiters;
         self.found = match self.agenda.source() {
             _ if waiters.is_empty() => Vec::new(),
-            Some(Source::Repeats) => batch
+            Some(Source::News) => batch
                 .drafts
                 .iter()
-                .flat_map(|draft| waiters.repeats_in(draft))
+                .flat_map(|draft| waiters.news_in(draft))
                 .collect(),
             Some(Source::Overdue) => waiters.due_by(batch.sent).take(BATCH_SIZE).collect(),
             _ => Vec::new(),
@@ -251,205 +176,15 @@ impl<'a> Planner<'a> {
             Job::Look(key) => self.parts.cache.mark_due(&key),
             Job::Waiter(id) => {
                 let keys = self.keys_of(&job);
-                let key = keys
-                    .iter()
-                    .find(|key| !self.is_available(key, batch))
-                    .unwrap_or(&keys[0]);
-                self.parts.waiters.stop_at(id, key);
-                self.parts.cache.mark_due(key);
+                let is_busy = |key: &&Key| !self.is_available(key, batch);
+                let busy = keys.iter().find(is_busy).unwrap_or(&keys[0]);
+                self.parts.waiters.stop_at(id, busy);
+                self.parts.cache.mark_due(busy);
+                // It may be its turn, or there may be news for it, on a key that is in this batch.
+                for key in keys.iter().filter(|key| batch.position(key).is_some()) {
+                    self.parts.cache.mark_due(key);
+                }
             }
         }
-    }
-
-    /// Decides any request but an acquire.
-    fn carry_out(&mut self, request: Box<Request>, positions: Positions, batch: &mut Batch) {
-        let mut set = batch.set(&positions);
-        let session = self.parts.session;
-        let is_known = |lease| set.is_known(lease, |writer| session.can_rely_on(writer));
-        if !session.is_open() && !request.maintains().is_some_and(is_known) {
-            return self.parts.inbox.park(request);
-        }
-        let answer = match &request.operation {
-            Operation::Renew(lease, ttl) => repeated(set.renew(lease, *ttl)),
-            Operation::Release { lease, lift } => done(set.release(lease, *lift)),
-            Operation::Force(fence) => done(set.force(*fence)),
-            Operation::Inspect => Provisional::State,
-            Operation::Confirm(claim) => repeated(set.confirm(claim)),
-            Operation::CheckRenewal(lease) => done(set.check_renewal(lease)),
-            Operation::Undo(lease) => {
-                set.undo(lease);
-                done(Ok(()))
-            }
-            Operation::Acquire(..) => unreachable!("an acquire is admitted"),
-        };
-        batch.decide(positions, Decision::Answer(request, answer));
-    }
-
-    /// Gives a new acquire its ticket, and answers it or puts it in line.
-    fn admit(&mut self, mut request: Box<Request>, positions: Positions, batch: &mut Batch) {
-        let waiters = &self.parts.waiters;
-        let (acquire, stage) = request.as_acquire().expect("only acquires are admitted");
-        request.ticket = match stage {
-            // The parts of a set must have the same ticket in every partition.
-            Stage::StandBy | Stage::Hold if acquire.ticket.is_some() => acquire.ticket,
-            _ => Some(
-                batch
-                    .set(&positions)
-                    .ticket(waiters.queue(), acquire.ticket),
-            ),
-        };
-        let finding = self.judge(&request, &positions, batch);
-        let wants_to_wait = !request.wait().is_zero();
-        let queues = match finding.1 {
-            // Those ahead of it may be granted in this very batch, and leave room.
-            Verdict::Taken => {
-                wants_to_wait || request.keys.iter().any(|key| waiters.line(key).is_some())
-            }
-            Verdict::Free | Verdict::Tentative => stage == Stage::StandBy,
-            Verdict::Repeat | Verdict::Crowded | Verdict::Mismatch => false,
-        };
-        if !queues {
-            return self.conclude(request, positions, finding, batch);
-        }
-        match self
-            .refusal_to_queue(positions.len())
-            .filter(|_| wants_to_wait)
-        {
-            Some(refusal) => batch.decide(positions, Decision::Answer(request, refused(refusal))),
-            None => {
-                batch.decide(positions, Decision::Queue(request.id));
-                self.parts.waiters.insert(request);
-            }
-        }
-    }
-
-    /// Answers a waiter if its turn has come or its `wait` is over.
-    fn serve(&mut self, id: RequestId, positions: Positions, batch: &mut Batch) {
-        // Opening its keys can show that its place has lapsed.
-        let Some(request) = self.parts.waiters.get(id) else {
-            return;
-        };
-        let (position, verdict) = self.judge(request, &positions, batch);
-        let stands_by = request.in_line().1 == Stage::StandBy
-            && matches!(verdict, Verdict::Free | Verdict::Tentative);
-        if request.deadline() > batch.sent && (verdict == Verdict::Taken || stands_by) {
-            self.parts.waiters.stop_at(id, batch.drafts[position].key());
-            if stands_by {
-                batch.decide(positions, Decision::StandBy(id));
-            }
-            return;
-        }
-        let request = self
-            .parts
-            .waiters
-            .remove(id)
-            .expect("it was there a moment ago");
-        self.lines.extend(positions.iter().rev());
-        self.conclude(request, positions, (position, verdict), batch);
-    }
-
-    fn judge(&self, request: &Request, positions: &[usize], batch: &mut Batch) -> (usize, Verdict) {
-        let (acquire, stage, place) = request.in_line();
-        let (queue, max_holders) = (
-            self.parts.waiters.queue(),
-            self.parts.config.limits.max_holders,
-        );
-        batch.set(positions).judge(
-            &acquire.claim,
-            place,
-            queue,
-            max_holders,
-            stage != Stage::Whole,
-        )
-    }
-
-    /// Carries out the verdict on an acquire that waits no longer.
-    fn conclude(
-        &self,
-        request: Box<Request>,
-        positions: Positions,
-        (position, verdict): (usize, Verdict),
-        batch: &mut Batch,
-    ) {
-        let (acquire, stage, place) = request.in_line();
-        let claim = &acquire.claim;
-        let no_room = self.refusal_to_grant(positions.len(), batch);
-        let mut set = batch.set(&positions);
-        let clear = Provisional::Complete(Ok(Success::Clear(verdict, place.ticket)));
-        let answer = match (verdict, stage) {
-            (Verdict::Taken, _) => Provisional::Locked(position),
-            (Verdict::Crowded, _) => refused(Refusal::LimitReached(Limit::Holders)),
-            (Verdict::Mismatch, _) => {
-                refused(Refusal::LeaseMismatch(batch.drafts[position].key().clone()))
-            }
-            (Verdict::Repeat, Stage::Whole) => repeated(set.confirm(claim)),
-            (Verdict::Repeat, _) => clear,
-            (Verdict::Free | Verdict::Tentative, _) if let Some(refusal) = no_room => {
-                refused(refusal)
-            }
-            (_, Stage::Whole) => Provisional::Granted {
-                holders: set.grant(claim),
-                repeat: false,
-            },
-            (_, Stage::Hold) => {
-                set.hold_tentatively(claim);
-                clear
-            }
-            (_, Stage::Survey | Stage::StandBy) => clear,
-        };
-        batch.decide(positions, Decision::Answer(request, answer));
-    }
-
-    fn refusal_to_grant(&self, keys: usize, batch: &Batch) -> Option<Refusal> {
-        let Parts {
-            config,
-            session,
-            cache,
-            flights,
-            ..
-        } = &self.parts;
-        let leases =
-            self.load_elsewhere.leases + cache.leases() + flights.new_leases() + batch.new_leases();
-        let is_over = leases + keys > config.limits.max_leases;
-        session
-            .full()
-            .map(Refusal::busy)
-            .or(is_over.then_some(Refusal::LimitReached(Limit::Leases)))
-    }
-
-    fn refusal_to_queue(&self, keys: usize) -> Option<Refusal> {
-        let Parts {
-            config,
-            session,
-            waiters,
-            ..
-        } = &self.parts;
-        let limits = &config.limits;
-        let most_places = PLACES_PER_WAITER * limits.max_waiters + limits.max_keys;
-        let is_over = self.load_elsewhere.waiters + waiters.len() >= limits.max_waiters
-            || waiters.queue().places() + keys > most_places;
-        session
-            .full()
-            .map(Refusal::busy)
-            .or(is_over.then_some(Refusal::LimitReached(Limit::Waiters)))
-    }
-}
-
-fn refused(refusal: Refusal) -> Provisional {
-    Provisional::Complete(Err(refusal))
-}
-
-fn done(result: Result<(), NotHeld>) -> Provisional {
-    Provisional::Complete(result.map(|()| Success::Done).map_err(Refusal::from))
-}
-
-/// The answer with a lease that was there already.
-fn repeated(result: Result<Holders, NotHeld>) -> Provisional {
-    match result {
-        Ok(holders) => Provisional::Granted {
-            holders,
-            repeat: true,
-        },
-        Err(not_held) => refused(not_held.into()),
     }
 }

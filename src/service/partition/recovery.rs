@@ -67,7 +67,7 @@ impl Recovery {
 
     /// Notes a draft that was committed.
     pub fn committed(&mut self, draft: &Draft) {
-        for removal in draft.removals() {
+        for removal in &draft.effects().removals {
             self.remember(draft.key(), removal, Stamp::MAX);
         }
         self.give_up(draft.key());
@@ -76,7 +76,7 @@ impl Recovery {
     /// Notes a draft, made from `read`, that may or may not have been committed.
     pub fn perhaps_committed(&mut self, draft: &Draft, read: &Stored) {
         // The lease may have lived on, so the removal must not undo any later version.
-        for removal in draft.removals() {
+        for removal in &draft.effects().removals {
             self.remember(draft.key(), removal, removal.version.unwrap_or(read.stamp));
         }
         // If the write was made, the old writers of these have been told to forget them.

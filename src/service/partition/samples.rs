@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::config::Config;
 use crate::{
-    lock::{Claim, Draft, Key, Mode, NodeId, NodeTime, Record, Stamp, StoreTime, Ticket, Ttl},
+    lock::{Claim, Draft, Key, NodeId, NodeTime, Record, Stamp, StoreTime, Ticket},
     service::{
         limits::Limits,
         request::{Acquire, Operation, Request, RequestId, Stage},
@@ -42,14 +42,7 @@ pub fn key(text: &str) -> Key {
 }
 
 pub fn claim(number: u64) -> Claim {
-    Claim {
-        lease: format!("lease-{number:012}").parse().unwrap(),
-        owner: None,
-        mode: Mode::Exclusive,
-        limit: None,
-        ttl: Ttl::DEFAULT,
-        min_hold: Duration::ZERO,
-    }
+    Claim::new(format!("lease-{number:012}").parse().unwrap())
 }
 
 /// An acquire that came at time zero, and has a ticket that follows its id.
@@ -59,6 +52,7 @@ pub fn acquire(id: RequestId, keys: &[&str], wait: Duration) -> Box<Request> {
         named: true,
         wait,
         ticket: None,
+        keep_place: false,
     };
     let keys = keys.iter().map(|text| key(text)).collect();
     let mut request = Request::new(id, keys, Operation::Acquire(acquire, Stage::Whole), at(0));

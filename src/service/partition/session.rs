@@ -264,6 +264,7 @@ impl Session {
         let store_id = self.has_joined().then_some(self.header().store_id);
         Status {
             store_id,
+            secret: self.has_joined().then_some(self.header().secret),
             obstacle,
             without_notices: self.must_poll(),
         }
@@ -276,6 +277,11 @@ impl Session {
     /// A time that the store's clock has reached.
     pub fn store_time(&self) -> StoreTime {
         self.clock.store_time(self.now)
+    }
+
+    /// What the store's wall clock shows at `time`.
+    pub fn wall_time(&self, time: StoreTime) -> StoreTime {
+        time.shifted(-self.header().clock.offset)
     }
 
     /// What a successor needs to know. There is nothing before this node is on the roll.

@@ -2,39 +2,45 @@
 //! so every request takes them, on every store.
 
 use super::{
-    batch::{Batch, Positions},
+    acquires,
+    batch::Batch,
     cache::Cache,
     notes::{self, Note},
+    parts::Parts,
     planner::Planner,
 };
 use crate::{
-    lock::{Draft, Key, NodeId, Record, StoreTime},
+    lock::{Draft, Key, NodeId, Positions, Record, StoreTime},
+    service::shelves,
     store::{Change, Commit, Write},
     timing::CLOCK_MARGIN,
 };
 
-/// Decides all that `planner` has to do, and adds the changes to `commit`.
-pub fn draw_up(mut planner: Planner, batch: &mut Batch, commit: &mut Commit) {
+/// Decides all that there is to do, and adds the changes to `commit`.
+pub fn draw_up(parts: Parts, batch: &mut Batch, commit: &mut Commit) {
+    let session = parts.session;
+    let mut planner = Planner::new(parts);
     while let Some(job) = planner.next_job(batch) {
         let mut positions = Positions::new();
         for key in planner.keys_of(&job) {
             positions.push(batch.position(&key).unwrap_or_else(|| {
-                let position = setnx(planner.cache(), batch, key, commit.node);
-                stale_check(&mut planner, &mut batch.drafts[position], batch.now);
+                let position = setnx(planner.parts.cache, batch, key, commit.node);
+                stale_check(&mut planner.parts, &mut batch.drafts[position]);
                 position
             }));
         }
         planner.decide(job, positions, batch);
     }
     for position in 0..batch.drafts.len() {
-        planner.finish(&mut batch.drafts[position]);
+        finish(&planner.parts, &mut batch.drafts[position]);
         getset_compare(batch, position, commit);
-        if planner.session().has_notices() {
-            add_note(batch, position, planner.session().has_listeners(), commit);
+        add_history(&batch.drafts[position], position, commit);
+        if session.has_notices() {
+            add_note(batch, position, session.has_listeners(), commit);
         }
     }
     // Even a bare notice has the commit's stamp, by which any node can tell if the write is lost.
-    if planner.session().has_listeners() && commit.writes() {
+    if session.has_listeners() && commit.writes() {
         notes::begin(&mut commit.notes, commit.node);
     }
     commit.not_after = timed_release(&batch.drafts, commit.not_after);
@@ -63,13 +69,13 @@ fn setnx(cache: &mut Cache, batch: &mut Batch, key: Key, node: NodeId) -> usize 
 ///
 /// The draft's time goes into the commit as `not_before`, and the store checks that its own clock
 /// has reached it. So no node's clock can end a lease early.
-fn stale_check(planner: &mut Planner, draft: &mut Draft, now: StoreTime) {
-    planner.drop_lapsed_waiters(draft, now);
-    planner.recovery().write_back(draft);
+fn stale_check(parts: &mut Parts, draft: &mut Draft) {
+    acquires::review_line(parts, draft);
+    parts.recovery.write_back(draft);
     // Until the epoch is open, a renewal that the store has lost may be yet to come back.
-    if planner.session().is_open() {
+    if parts.session.is_open() {
         draft.drop_stale();
-        draft.adopt(|writer| planner.session().is_gone(writer));
+        draft.adopt(|writer| parts.session.is_gone(writer));
     }
 }
 
@@ -103,6 +109,26 @@ fn timed_release(drafts: &[Draft], latest: StoreTime) -> StoreTime {
     drafts.iter().map(end).fold(latest, StoreTime::min)
 }
 
+/// Completes a draft on which all has been decided.
+fn finish(parts: &Parts, draft: &mut Draft) {
+    // A node that has yet to write back may still remember what was released here.
+    if !parts.session.is_open() {
+        draft.bury_removals();
+    }
+    if parts.config.store.shared {
+        let line = parts.waiters.line(draft.key());
+        draft.delegate(line, |key| parts.waiters.first_for(key));
+    }
+}
+
+fn add_history(draft: &Draft, position: usize, commit: &mut Commit) {
+    let (group, ahead_of_wall) = (commit.changes[position].group, commit.clock.offset);
+    let endings = draft.effects().endings.iter();
+    commit
+        .history
+        .extend(endings.map(|ending| shelves::entry(ending, group, ahead_of_wall)));
+}
+
 fn add_note(batch: &Batch, position: usize, has_listeners: bool, commit: &mut Commit) {
     let (draft, edit) = (&batch.drafts[position], &batch.edits[position]);
     let is_copied = has_listeners && (edit.concerns_others || draft.record().has_long_lease());
@@ -112,7 +138,7 @@ fn add_note(batch: &Batch, position: usize, has_listeners: bool, commit: &mut Co
         _ => None,
     };
     let events = if batch.publishes_events {
-        draft.events()
+        &draft.effects().events[..]
     } else {
         &[]
     };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 
 use crate::{
-    lock::{Draft, Key, Line, NodeTime, Queue, Verdict},
+    lock::{self, Draft, Key, Line, NodeTime, Queue, Ticket, Verdict, WAITERS_SHOWN},
     service::request::{Request, RequestId, Stage},
 };
 
@@ -68,7 +68,7 @@ impl Waiters {
     pub fn movable_head(&self, draft: &Draft, max_holders: u32) -> Option<RequestId> {
         let line = self.line(draft.key())?;
         let head = &self.waiters[&line.head().waiter];
-        // A set that stands by has had its answer, and only keeps its place.
+        // One that has had its answer only keeps its place.
         if !head.request.awaited
             || head
                 .stopped_at
@@ -82,21 +82,43 @@ impl Waiters {
             .then_some(place.waiter)
     }
 
-    /// The waiters whose lease already holds a draft's key.
-    pub fn repeats_in<'a>(&'a self, draft: &'a Draft) -> impl Iterator<Item = RequestId> + 'a {
-        let line = self.line(draft.key()).filter(|line| line.has_named());
-        line.into_iter().flat_map(|line| {
-            let granted = draft
-                .record()
-                .holders
-                .iter()
-                .filter(|holder| holder.is_granted());
-            granted.flat_map(|holder| line.naming(&holder.lease))
+    /// The waiters that a draft has news for, wherever they stand: their lease holds its key, or they are to give up.
+    pub fn news_in<'a>(&'a self, draft: &'a Draft) -> impl Iterator<Item = RequestId> + 'a {
+        let record = draft.record();
+        self.line(draft.key()).into_iter().flat_map(|line| {
+            let holders = record.holders.iter().take_while(|_| line.has_named());
+            let granted = holders.filter(|holder| holder.is_granted());
+            let repeats = granted.flat_map(|holder| line.naming(&holder.lease, Ticket::LAST));
+            repeats.chain(record.board.dismissed(line))
         })
     }
 
+    /// What to show of the first waiters for `key`.
+    pub fn first_for(&self, key: &Key) -> Vec<lock::Waiter> {
+        let show = |id| {
+            let (acquire, _, place) = self.waiters[&id].request.in_line();
+            lock::Waiter {
+                priority: acquire.claim.priority,
+                ticket: place.rank.ticket,
+                owner: acquire.claim.owner.clone(),
+                mode: acquire.claim.mode,
+            }
+        };
+        self.line(key)
+            .into_iter()
+            .flat_map(Line::waiters)
+            .take(WAITERS_SHOWN)
+            .map(show)
+            .collect()
+    }
+
+    /// No one key stops a waiter that picks.
     pub fn stop_at(&mut self, id: RequestId, key: &Key) {
-        if let Some(waiter) = self.waiters.get_mut(&id) {
+        if let Some(waiter) = self
+            .waiters
+            .get_mut(&id)
+            .filter(|waiter| !waiter.request.picks())
+        {
             waiter.stopped_at = Some(key.clone());
         }
     }

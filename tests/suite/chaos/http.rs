@@ -24,6 +24,7 @@ pub struct Http {
     client: reqwest::Client,
     nodes: Vec<Target>,
     is_partitioned: bool,
+    pub has_old_nodes: bool,
     /// The leases that the server has named, by the id of their ask.
     leases: RefCell<HashMap<u64, String>>,
     calls: Cell<u64>,
@@ -46,6 +47,7 @@ impl Http {
             client: nodes[0].http.clone(),
             nodes: nodes.iter().map(target).collect(),
             is_partitioned,
+            has_old_nodes: false,
             leases: RefCell::default(),
             calls: Cell::new(0),
         }
@@ -75,7 +77,7 @@ impl Http {
             faults.await;
             clients.stopping.set(true);
         };
-        tokio::join!(workers, clients.form_lines(rng), faults);
+        tokio::join!(workers, history::form_lines(&clients, rng), faults);
 
         let history = clients.finish();
         let found = history::check(&history);
@@ -107,11 +109,19 @@ impl Http {
         };
         let (method, ask, body) = match *call {
             Call::Acquire(ask, ticket) => {
-                let body = json!({
-                    "lease": lease(ask), "owner": ask.id.to_string(), "mode": ask.shared.then_some("shared"),
-                    "limit": ask.limit, "ttl": span(ask.ttl), "wait": span(ask.wait), "min_hold": span(ask.min_hold),
-                    "ticket": ticket,
+                let mut body = json!({
+                "lease": lease(ask), "owner": ask.id.to_string(), "mode": ask.shared.then_some("shared"),
+                "limit": ask.limit, "ttl": span(ask.ttl), "wait": span(ask.wait), "min_hold": span(ask.min_hold),
                 });
+                let more = json!({
+                    "ticket": ticket, "pick": ask.pick, "priority": ask.priority, "supersede": ask.supersede, "keep_place": ask.keep_place,
+                    "weight": ask.limit.map(|_| ask.weight), "max_hold": ask.max_hold.map(span),
+                });
+                if !self.has_old_nodes {
+                    body.as_object_mut()
+                        .unwrap()
+                        .extend(more.as_object().unwrap().clone());
+                }
                 (Method::POST, ask, body)
             }
             Call::Renew(ask) => (Method::PATCH, ask, json!({"lease": lease(ask)})),
@@ -120,37 +130,44 @@ impl Http {
                 (Method::DELETE, ask, json!({"force": true, "fence": fence}))
             }
             Call::Inspect(key) => return (Method::GET, vec![key.into()], json!({})),
+            Call::ListWaiters(key) => {
+                return (Method::GET, vec![key.into()], json!({"waiters": true}));
+            }
         };
         (method, ask.keys.clone(), body)
     }
 
     fn answer_in(&self, reply: &Reply, call: &Call) -> Answer {
+        let ids = |list: &str| {
+            let id = |item: &Value| item["owner"].as_str().unwrap().parse().unwrap();
+            Answer::Ids(
+                reply.body[list]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(id)
+                    .collect(),
+            )
+        };
+        let ticket = reply.body["ticket"].as_str().map(String::from);
         match (reply.status, call) {
-            (200, Call::Inspect(_)) => {
-                let id = |holder: &Value| holder["owner"].as_str().unwrap().parse().unwrap();
-                let holders = reply.body["holders"].as_array().unwrap();
-                Answer::State(holders.iter().map(id).collect(), reply.number("waiting"))
-            }
+            (200, Call::Inspect(_)) => ids("holders"),
+            (200, Call::ListWaiters(_)) => ids("waiters"),
             (200 | 201, Call::Acquire(ask, _) | Call::Renew(ask)) => {
                 if !ask.named {
                     let lease = reply.text("lease").into();
                     self.leases.borrow_mut().insert(ask.id, lease);
                 }
-                let fence = |key| reply.body["fences"][key].as_u64();
-                let fences = ask.keys.iter().map(fence);
-                Answer::Granted(
-                    fences
-                        .map(|of_set| of_set.unwrap_or_else(|| reply.fence()))
-                        .collect(),
-                    Duration::from_millis(reply.number("waited_ms") + reply.number("ttl_ms")),
-                )
+                let fences = match &reply.body["fences"] {
+                    Value::Null => [(reply.text("key").into(), reply.fence())].into(),
+                    fences => serde_json::from_value(fences.clone()).unwrap(),
+                };
+                let term = reply.number("waited_ms") + reply.number("ttl_ms");
+                Answer::Granted(fences, Duration::from_millis(term))
             }
             (204, _) => Answer::Done,
-            (409 | 410, _) => Answer::Refused,
-            (503, _) => {
-                let ticket = reply.body["ticket"].as_str();
-                Answer::Unknown(ticket.map(|ticket| ticket.parse().unwrap()))
-            }
+            (409 | 410, _) => Answer::Refused(ticket),
+            (503, _) => Answer::Unknown(ticket),
             _ => panic!("{reply:?}"),
         }
     }
@@ -163,6 +180,10 @@ impl System for Http {
 
     fn run_of(&self, node: usize) -> u64 {
         self.nodes[node].run.get()
+    }
+
+    fn has_old_nodes(&self) -> bool {
+        self.has_old_nodes
     }
 
     fn is_partitioned(&self) -> bool {

@@ -57,12 +57,7 @@ pub fn check(history: &History) -> Findings {
     findings
         .lost_leases
         .extend(lost.map(|tenure| format!("lost within its term: {tenure:?}")));
-    findings.overtakings.extend(
-        history
-            .overtaken
-            .iter()
-            .map(|pair| format!("granted out of order: {pair:?}")),
-    );
+    findings.overtakings.clone_from(&history.unfairness);
 
     let mut granted_at: Vec<_> = history
         .tenures
@@ -84,9 +79,10 @@ fn overlaps<'a>(by_grant_time: &[(u64, &'a Tenure)]) -> impl Iterator<Item = Vec
     by_grant_time.iter().filter_map(move |(_, tenure)| {
         holding.push(tenure);
         holding.retain(|holder| holder.trusted_until() > tenure.acquiring.1);
+        let weight: u32 = holding.iter().map(|holder| holder.ask.weight).sum();
         holding
             .iter()
-            .any(|holder| holder.ask.tolerance() < holding.len())
+            .any(|holder| holder.ask.tolerance() < weight as usize)
             .then(|| holding.clone())
     })
 }

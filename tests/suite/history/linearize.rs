@@ -14,17 +14,22 @@ struct Lock;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 struct State {
-    /// The id and the tolerance of each holder.
-    holders: Vec<(u64, usize)>,
+    holders: Vec<Holder>,
     grants: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+struct Holder {
+    id: u64,
+    weight: usize,
+    tolerance: usize,
 }
 
 #[derive(Debug, Clone)]
 enum Step {
     /// `rank` is the position of its fence among all on the key.
     Grant {
-        id: u64,
-        tolerance: usize,
+        holder: Holder,
         rank: usize,
     },
     /// By release or by expiry.
@@ -49,24 +54,18 @@ impl Model for Lock {
     }
 
     fn step(state: &State, step: &Step) -> (bool, State) {
-        let holds = |id: &u64| state.holders.iter().any(|(holder, _)| holder == id);
+        let holds = |id: &u64| state.holders.iter().any(|holder| holder.id == *id);
         let mut next = state.clone();
         let possible = match step {
-            Step::Grant {
-                id,
-                tolerance,
-                rank,
-            } => {
-                next.holders.push((*id, *tolerance));
+            Step::Grant { holder, rank } => {
+                next.holders.push(*holder);
                 next.grants += 1;
+                let weight: usize = next.holders.iter().map(|holder| holder.weight).sum();
                 *rank == state.grants
-                    && next
-                        .holders
-                        .iter()
-                        .all(|(_, tolerance)| next.holders.len() <= *tolerance)
+                    && next.holders.iter().all(|holder| weight <= holder.tolerance)
             }
             Step::End(id) => {
-                next.holders.retain(|(holder, _)| holder != id);
+                next.holders.retain(|holder| holder.id != *id);
                 holds(id)
             }
             Step::Renew { id, held } => holds(id) == *held,
@@ -75,7 +74,7 @@ impl Model for Lock {
                     && state
                         .holders
                         .iter()
-                        .all(|(id, _)| certain.contains(id) || uncertain.contains(id))
+                        .all(|Holder { id, .. }| certain.contains(id) || uncertain.contains(id))
             }
         };
         (possible, next)
@@ -90,8 +89,11 @@ pub fn explain(key: &str, by_fence: &[(u64, &Tenure)], history: &History) -> Opt
         steps.push((
             tenure.acquiring,
             Step::Grant {
-                id,
-                tolerance: tenure.ask.tolerance(),
+                holder: Holder {
+                    id,
+                    weight: tenure.ask.weight as usize,
+                    tolerance: tenure.ask.tolerance(),
+                },
                 rank,
             },
         ));

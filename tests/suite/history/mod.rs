@@ -4,11 +4,13 @@
 
 mod check;
 mod linearize;
+mod lines;
 mod workload;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 pub use check::check;
+pub use lines::form_lines;
 pub use workload::{Clients, USUAL_TERM};
 
 /// Since the start of the run.
@@ -26,28 +28,35 @@ pub struct Ask {
     pub ttl: Duration,
     pub wait: Duration,
     pub min_hold: Duration,
+    pub pick: Option<usize>,
+    pub priority: i16,
+    pub supersede: bool,
+    pub weight: u32,
+    pub max_hold: Option<Duration>,
+    pub keep_place: bool,
 }
 
 pub enum Call<'a> {
-    Acquire(&'a Ask, Option<u64>),
+    Acquire(&'a Ask, Option<&'a str>),
     Renew(&'a Ask),
     Release(&'a Ask),
     /// Of the only key, by its fence.
     Force(&'a Ask, u64),
     Inspect(&'a str),
+    ListWaiters(&'a str),
 }
 
 #[derive(Debug)]
 pub enum Answer {
-    /// A fence for each key, and `waited_ms + ttl_ms`.
-    Granted(Vec<u64>, Duration),
+    /// The fence of each key, and `waited_ms + ttl_ms`.
+    Granted(BTreeMap<String, u64>, Duration),
     Done,
-    /// The ids of the holders, and how many wait.
-    State(Vec<u64>, u64),
-    /// 409 or 410.
-    Refused,
+    /// The ids of the holders, or of the waiters in their order.
+    Ids(Vec<u64>),
+    /// 409 or 410. It may carry a ticket.
+    Refused(Option<String>),
     /// A 503 or no reply, which counts as either outcome. It may carry a ticket.
-    Unknown(Option<u64>),
+    Unknown(Option<String>),
 }
 
 /// Some nodes of latchd.
@@ -55,6 +64,10 @@ pub trait System {
     fn nodes(&self) -> usize;
     /// Changes whenever `node` is restarted.
     fn run_of(&self, node: usize) -> u64;
+    /// Whether a node may be of release 0.1, which knows no pools, priorities or the like.
+    fn has_old_nodes(&self) -> bool {
+        false
+    }
     /// Whether a set can span partitions, and so be seen while it is tentative.
     fn is_partitioned(&self) -> bool;
     async fn call(&self, node: usize, call: Call<'_>) -> Answer;
@@ -93,8 +106,8 @@ pub struct History {
     /// Leases that may be stored without their client's knowledge: after a 503, or with an old
     /// snapshot once the node that released them has gone.
     pub uncertain: std::collections::BTreeSet<u64>,
-    /// Pairs of waiters, the earlier first, that were granted the other way round.
-    pub overtaken: Vec<(u64, u64)>,
+    /// The waiters that were granted out of turn, or never.
+    pub unfairness: Vec<String>,
     /// How many waiters were granted in a known order.
     pub ordered: u64,
 }
@@ -104,7 +117,7 @@ impl Ask {
         format!("lease-{:012}", self.id)
     }
 
-    /// The most holders that it tolerates.
+    /// The most weight that it tolerates.
     pub fn tolerance(&self) -> usize {
         if self.shared {
             self.limit.map_or(usize::MAX, |limit| limit as usize)

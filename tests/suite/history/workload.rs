@@ -6,7 +6,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use futures_util::{StreamExt, stream::FuturesUnordered};
+
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Answer, Ask, Call, History, Inspection, System, Tenure, Time};
@@ -15,7 +15,7 @@ use super::{Answer, Ask, Call, History, Inspection, System, Tenure, Time};
 pub const USUAL_TERM: Duration = Duration::from_secs(5);
 
 pub struct Clients<'a, S> {
-    system: &'a S,
+    pub(super) system: &'a S,
     keys: usize,
     started: Instant,
     last_id: Cell<u64>,
@@ -24,7 +24,17 @@ pub struct Clients<'a, S> {
     pub takes_long_leases: bool,
     /// Each lease that was sent to be ended, with the node and its run.
     endings: RefCell<Vec<(u64, usize, u64)>>,
-    history: RefCell<History>,
+    pub(super) history: RefCell<History>,
+}
+
+/// An acquire is smooth if it got no 503, and no try of it was held up.
+pub(super) struct Won {
+    pub tenure: Tenure,
+    pub is_smooth: bool,
+}
+
+pub(super) struct Lost {
+    pub is_smooth: bool,
 }
 
 fn ms(millis: u64) -> Duration {
@@ -46,6 +56,10 @@ impl<'a, S: System> Clients<'a, S> {
         }
     }
 
+    pub(super) fn now(&self) -> Time {
+        self.started.elapsed()
+    }
+
     pub fn finish(&self) -> History {
         let mut history = self.history.take();
         let endings = self.endings.take().into_iter();
@@ -63,7 +77,10 @@ impl<'a, S: System> Clients<'a, S> {
                     .await;
             } else {
                 let ask = self.invent(&mut rng, pace);
-                if let Some(tenure) = self.acquire(ask, &mut rng).await {
+                if ask.named && rng.u8(..32) == 0 {
+                    self.withdraw(ask, &mut rng).await;
+                } else if let Ok(Won { tenure, .. }) = self.acquire(ask, Time::ZERO, &mut rng).await
+                {
                     self.hold(tenure, &mut rng, pace).await;
                 }
             }
@@ -71,72 +88,7 @@ impl<'a, S: System> Clients<'a, S> {
         }
     }
 
-    /// Queues waiters one by one on random nodes, each once the last is counted, and notes who overtook whom.
-    pub async fn form_lines(&self, mut rng: Rng) {
-        while !self.stopping.get() {
-            sleep(ms(rng.u64(1..1000))).await;
-            let key = format!("line-{}", self.last_id.get());
-            let plain = |shared| Ask {
-                keys: vec![key.clone()],
-                shared,
-                wait: 4 * USUAL_TERM,
-                ..self.blank()
-            };
-            let Some(gate) = self.acquire(plain(false), &mut rng).await else {
-                continue;
-            };
-            let (mut waiters, mut outcomes) = (FuturesUnordered::new(), Vec::new());
-            while outcomes.is_empty() && waiters.len() < 5 {
-                let (ask, mut rng) = (plain(rng.u8(..3) == 0), rng.fork());
-                waiters.push(async move {
-                    let tenure = self.acquire(ask, &mut rng).await?;
-                    self.release(tenure.clone(), &mut rng).await;
-                    Some(tenure)
-                });
-                let (expected, mut rng) =
-                    (waiters.len() as u64, Rng::with_seed(self.last_id.get()));
-                let counted = async {
-                    while self.inspect(&key, &mut rng).await != Some(expected) {
-                        sleep(ms(20)).await;
-                    }
-                };
-                tokio::select! {
-                    biased;
-                    outcome = waiters.next() => outcomes.extend(outcome),
-                    () = counted => {}
-                }
-            }
-            // If a waiter ended early, the count says nothing about who had been counted.
-            let formed = outcomes.is_empty();
-            let ((), rest) =
-                tokio::join!(self.release(gate, &mut rng), waiters.collect::<Vec<_>>());
-            if formed && let Some(line) = rest.into_iter().collect::<Option<Vec<_>>>() {
-                self.note_order(&line);
-            }
-        }
-    }
-
-    fn note_order(&self, line: &[Tenure]) {
-        let mut history = self.history.borrow_mut();
-        // A waiter that got a 503 has been out of the queue for a while.
-        if line
-            .iter()
-            .any(|tenure| history.uncertain.contains(&tenure.ask.id))
-        {
-            return;
-        }
-        history.ordered += line.len() as u64;
-        for (earlier, later) in line.iter().flat_map(|a| line.iter().map(move |b| (a, b))) {
-            if earlier.ask.id < later.ask.id
-                && earlier.fences > later.fences
-                && !(earlier.ask.shared && later.ask.shared)
-            {
-                history.overtaken.push((earlier.ask.id, later.ask.id));
-            }
-        }
-    }
-
-    fn blank(&self) -> Ask {
+    pub(super) fn blank(&self) -> Ask {
         self.last_id.set(self.last_id.get() + 1);
         let (id, zero) = (self.last_id.get(), Duration::ZERO);
         Ask {
@@ -148,6 +100,12 @@ impl<'a, S: System> Clients<'a, S> {
             ttl: USUAL_TERM,
             wait: zero,
             min_hold: zero,
+            pick: None,
+            priority: 0,
+            supersede: false,
+            weight: 1,
+            max_hold: None,
+            keep_place: false,
         }
     }
 
@@ -185,7 +143,7 @@ impl<'a, S: System> Clients<'a, S> {
         } else {
             Duration::ZERO
         };
-        Ask {
+        let ask = Ask {
             named: rng.u8(..4) > 0,
             keys,
             shared,
@@ -194,10 +152,22 @@ impl<'a, S: System> Clients<'a, S> {
             wait: ms(wait.as_millis() as u64),
             min_hold: ms(min_hold.as_millis() as u64),
             ..self.blank()
+        };
+        if self.system.has_old_nodes() {
+            return ask;
+        }
+        Ask {
+            pick: (count > 1 && rng.bool()).then(|| rng.usize(1..count)),
+            priority: if rng.u8(..4) == 0 { rng.i16(-2..=2) } else { 0 },
+            supersede: rng.u8(..8) == 0,
+            weight: rng.u32(1..=limit.unwrap_or(1)),
+            max_hold: (rng.u8(..8) == 0).then(|| ttl + ms(rng.u64(..500))),
+            keep_place: rng.u8(..32) == 0,
+            ..ask
         }
     }
 
-    async fn call(&self, call: Call<'_>, rng: &mut Rng) -> (Time, Answer, Time) {
+    pub(super) async fn call(&self, call: Call<'_>, rng: &mut Rng) -> (Time, Answer, Time) {
         let sent = self.started.elapsed();
         let node = rng.usize(..self.system.nodes());
         if let Call::Release(ask) | Call::Force(ask, _) = call {
@@ -215,55 +185,83 @@ impl<'a, S: System> Clients<'a, S> {
         (sent, answer, received)
     }
 
-    async fn acquire(&self, ask: Ask, rng: &mut Rng) -> Option<Tenure> {
-        let (first_sent, mut ticket) = (self.started.elapsed(), None);
-        let doubt = || self.history.borrow_mut().uncertain.insert(ask.id);
+    /// Tries until the answer is definite. If it has `keep_place`, it goes on waiting until `give_up`.
+    pub(super) async fn acquire(
+        &self,
+        mut ask: Ask,
+        give_up: Time,
+        rng: &mut Rng,
+    ) -> Result<Won, Lost> {
+        let (first_sent, mut ticket, mut is_smooth) = (self.now(), None, true);
+        let doubt = |id| self.history.borrow_mut().uncertain.insert(id);
+        // Part of it can be seen before the whole is granted.
         if ask.keys.len() > 1 && self.system.is_partitioned() {
-            doubt();
+            doubt(ask.id);
         }
-        let hangs_up = ask.wait < USUAL_TERM && rng.u8(..16) == 0;
+        let hangs_up = give_up.is_zero() && ask.wait < USUAL_TERM && rng.u8(..16) == 0;
         let patience = if hangs_up {
             ask.wait.mul_f64(rng.f64())
         } else {
             Duration::from_secs(3600)
         };
         loop {
-            match timeout(patience, self.call(Call::Acquire(&ask, ticket), rng)).await {
+            let call = self.call(Call::Acquire(&ask, ticket.as_deref()), rng);
+            match timeout(patience, call).await {
                 Ok((sent, Answer::Granted(fences, term), received)) => {
-                    let (acquiring, promised) = ((first_sent, received), sent + term);
-                    let (renewals, releasing, told_lost) = Default::default();
-                    return Some(Tenure {
+                    assert_eq!(fences.len(), ask.pick.unwrap_or(ask.keys.len()), "{ask:?}");
+                    ask.keys = fences.keys().cloned().collect();
+                    let tenure = Tenure {
                         ask,
-                        fences,
-                        acquiring,
-                        promised,
-                        renewals,
-                        releasing,
-                        told_lost,
-                    });
+                        fences: fences.into_values().collect(),
+                        acquiring: (first_sent, received),
+                        promised: sent + term,
+                        renewals: Vec::new(),
+                        releasing: None,
+                        told_lost: None,
+                    };
+                    return Ok(Won { tenure, is_smooth });
                 }
-                Ok((_, Answer::Unknown(place), _)) => {
-                    doubt();
-                    ask.named.then_some(())?;
-                    ticket = place.or(ticket);
+                Ok((_, Answer::Unknown(place), _)) if ask.named => {
+                    doubt(ask.id);
+                    (ticket, is_smooth) = (place.or(ticket), false);
                 }
-                Ok(_) => return None,
-                Err(_) => {
-                    doubt();
+                Ok((sent, Answer::Refused(place), received)) => {
+                    // A try that was long on its way has missed its kept place.
+                    is_smooth &= received < sent + ask.wait + ms(400);
+                    if received >= give_up || place.is_none() {
+                        return Err(Lost { is_smooth });
+                    }
+                    ticket = place;
+                }
+                _ => {
+                    doubt(ask.id);
                     if ask.named {
                         self.call(Call::Release(&ask), rng).await;
                     }
-                    return None;
+                    return Err(Lost { is_smooth: false });
                 }
             }
         }
+    }
+
+    /// Releases a lease while its acquire may still be waiting, on whichever node.
+    async fn withdraw(&self, ask: Ask, rng: &mut Rng) {
+        self.history.borrow_mut().uncertain.insert(ask.id);
+        let (pause, mut other) = (ask.wait.mul_f64(rng.f64()), rng.fork());
+        tokio::join!(self.call(Call::Acquire(&ask, None), &mut other), async {
+            sleep(pause).await;
+            self.call(Call::Release(&ask), rng).await
+        });
+        self.call(Call::Release(&ask), rng).await;
     }
 
     async fn hold(&self, mut tenure: Tenure, rng: &mut Rng, pace: Duration) {
         for _ in 0..rng.u8(..3) {
             sleep(pace.mul_f64(rng.f64())).await;
             match self.call(Call::Renew(&tenure.ask), rng).await {
-                (sent, Answer::Granted(fences, term), received) if fences == tenure.fences => {
+                (sent, Answer::Granted(fences, term), received)
+                    if fences.values().eq(&tenure.fences) =>
+                {
                     tenure.promised = tenure.promised.max(sent + term);
                     tenure.renewals.push((sent, received, true));
                 }
@@ -285,7 +283,7 @@ impl<'a, S: System> Clients<'a, S> {
         self.release(tenure, rng).await;
     }
 
-    async fn release(&self, mut tenure: Tenure, rng: &mut Rng) {
+    pub(super) async fn release(&self, mut tenure: Tenure, rng: &mut Rng) {
         let by_force =
             tenure.ask.keys.len() == 1 && tenure.ask.min_hold.is_zero() && rng.u8(..16) == 0;
         let first_sent = self.started.elapsed();
@@ -296,7 +294,7 @@ impl<'a, S: System> Clients<'a, S> {
                 Call::Release(&tenure.ask)
             };
             let (_, answer, received) = self.call(call, rng).await;
-            if matches!(answer, Answer::Refused) && tries == 1 {
+            if matches!(answer, Answer::Refused(_)) && tries == 1 {
                 tenure.told_lost.get_or_insert(received);
             }
             if !matches!(answer, Answer::Unknown(_)) {
@@ -307,17 +305,14 @@ impl<'a, S: System> Clients<'a, S> {
         self.history.borrow_mut().tenures.push(tenure);
     }
 
-    async fn inspect(&self, key: &str, rng: &mut Rng) -> Option<u64> {
-        let (sent, Answer::State(holders, waiting), received) =
-            self.call(Call::Inspect(key), rng).await
-        else {
-            return None;
-        };
-        self.history.borrow_mut().inspections.push(Inspection {
-            key: key.into(),
-            during: (sent, received),
-            holders,
-        });
-        Some(waiting)
+    async fn inspect(&self, key: &str, rng: &mut Rng) {
+        if let (sent, Answer::Ids(holders), received) = self.call(Call::Inspect(key), rng).await {
+            let inspection = Inspection {
+                key: key.into(),
+                during: (sent, received),
+                holders,
+            };
+            self.history.borrow_mut().inspections.push(inspection);
+        }
     }
 }

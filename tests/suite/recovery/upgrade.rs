@@ -24,7 +24,8 @@ async fn old_node(store: &str) -> Node {
 async fn upgrade_under_load(store: &str, servers: &mut [Redis], losses: bool) {
     let mut nodes = join_all([store; 3].map(old_node)).await;
     let stake = Stake::place(&nodes[1], &nodes[2], async {}).await;
-    let http = Http::new(&nodes, servers.len() > 1);
+    let mut http = Http::new(&nodes, servers.len() > 1);
+    http.has_old_nodes = true;
     let upgrade = async {
         for turn in 0..nodes.len() {
             sleep(Duration::from_secs(1)).await;

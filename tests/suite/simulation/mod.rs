@@ -54,7 +54,7 @@ async fn simulate(seed: u64) -> Result<(History, bool), String> {
 
     let workers =
         join_all([60, 200, 200, 800, 2000, 2000].map(|pace| clients.work(rng.fork(), ms(pace))));
-    let lines = clients.form_lines(rng.fork());
+    let lines = history::form_lines(&clients, rng.fork());
     let faults = async {
         sleep(ms(2000)).await;
         let faults = Faults::new(&world);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use latchd::{
-    lock::{Claim, Keys, Mode, NodeId, Ticket},
+    lock::{Claim, Force, Keys, Mode, NodeId, Owner},
     service::{Acquire, Grant, Identity, Limits, Refusal, Service, Setup},
     store::{Entry, Journal, Origin, Saved, Uptime},
 };
@@ -175,47 +175,79 @@ impl System for World {
     }
 
     async fn call(&self, node: usize, call: Call<'_>) -> Answer {
-        let outcome = self.on(node, async |service| match call {
-            Call::Acquire(ask, ticket) => service
-                .acquire(keys(ask), acquire(ask, ticket))
-                .await
-                .map(|grant| granted(ask, &grant)),
-            Call::Renew(ask) => service
-                .renew(keys(ask), ask.lease().parse().unwrap(), None)
-                .await
-                .map(|grant| granted(ask, &grant)),
-            Call::Release(ask) => service
-                .release(keys(ask), ask.lease().parse().unwrap(), false)
-                .await
-                .map(|()| Answer::Done),
-            Call::Force(ask, fence) => service
-                .force(keys(ask), fence.try_into().ok())
-                .await
-                .map(|()| Answer::Done),
-            Call::Inspect(key) => service.inspect(key.parse().unwrap()).await.map(|state| {
-                let owners = state
+        let answer = self.on(node, async |service| {
+            let refusal = match ask_of(&service, &call).await {
+                Ok(answer) => return answer,
+                Err(refusal) => refusal,
+            };
+            let ticket = match (&call, refusal.ticket()) {
+                (Call::Acquire(ask, _), Some(ticket)) => {
+                    Some(service.seal(&keys(ask), ticket).to_string())
+                }
+                _ => None,
+            };
+            match refusal {
+                Refusal::Unavailable(..) | Refusal::ShuttingDown(_) => Answer::Unknown(ticket),
+                _ => Answer::Refused(ticket),
+            }
+        });
+        answer.await.unwrap_or(Answer::Unknown(None))
+    }
+}
+
+async fn ask_of(service: &Service, call: &Call<'_>) -> Result<Answer, Refusal> {
+    let lease = |ask: &Ask| ask.lease().parse().unwrap();
+    let id = |owner: &Option<Owner>| owner.as_ref().unwrap().parse().unwrap();
+    Ok(match *call {
+        Call::Acquire(ask, sealed) => {
+            let mut acquire = acquire(ask);
+            if let Some(sealed) = sealed {
+                acquire.ticket = service.unseal(&keys(ask), &sealed.parse().unwrap()).await?;
+            }
+            granted(&service.acquire(keys(ask), acquire).await?)
+        }
+        Call::Renew(ask) => granted(&service.renew(keys(ask), lease(ask), None).await?),
+        Call::Release(ask) => {
+            service.release(keys(ask), lease(ask), false).await?;
+            Answer::Done
+        }
+        Call::Force(ask, fence) => {
+            let force = Force {
+                fence: fence.try_into().ok(),
+                ..Force::default()
+            };
+            service.force(keys(ask), force).await?;
+            Answer::Done
+        }
+        Call::Inspect(key) => {
+            let state = service.inspect(key.parse().unwrap(), false).await?;
+            Answer::Ids(
+                state
                     .holders
                     .iter()
-                    .map(|holder| holder.owner.as_ref().unwrap().parse().unwrap());
-                Answer::State(owners.collect(), state.waiting)
-            }),
-        });
-        match outcome.await {
-            Some(Ok(answer)) => answer,
-            Some(Err(Refusal::Unavailable(_, ticket) | Refusal::ShuttingDown(ticket))) => {
-                Answer::Unknown(ticket.map(|ticket| ticket.0))
-            }
-            Some(Err(_)) => Answer::Refused,
-            None => Answer::Unknown(None),
+                    .map(|holder| id(&holder.owner))
+                    .collect(),
+            )
         }
-    }
+        Call::ListWaiters(key) => {
+            let state = service.inspect(key.parse().unwrap(), true).await?;
+            Answer::Ids(
+                state
+                    .waiters
+                    .unwrap()
+                    .iter()
+                    .map(|waiter| id(&waiter.owner))
+                    .collect(),
+            )
+        }
+    })
 }
 
 fn keys(ask: &Ask) -> Keys {
     ask.keys.iter().map(|key| key.parse().unwrap()).collect()
 }
 
-fn acquire(ask: &Ask, ticket: Option<u64>) -> Acquire {
+fn acquire(ask: &Ask) -> Acquire {
     let claim = Claim {
         lease: ask.lease().parse().unwrap(),
         owner: ask.id.to_string().parse().ok(),
@@ -227,28 +259,25 @@ fn acquire(ask: &Ask, ticket: Option<u64>) -> Acquire {
         limit: ask.limit,
         ttl: ask.ttl.try_into().unwrap(),
         min_hold: ask.min_hold,
+        weight: ask.weight,
+        max_hold: ask.max_hold.map(|length| length.try_into().unwrap()),
+        pick: ask.pick,
+        priority: ask.priority,
+        supersede: ask.supersede,
     };
     Acquire {
         claim,
         named: ask.named,
         wait: ask.wait,
-        ticket: ticket.map(Ticket),
+        ticket: None,
+        keep_place: ask.keep_place,
     }
 }
 
-fn granted(ask: &Ask, grant: &Grant) -> Answer {
-    let fence = |key: &String| {
-        grant
-            .holders
-            .iter()
-            .find(|(held, _)| **held == **key)
-            .unwrap()
-            .1
-            .fence
-            .get()
-    };
-    Answer::Granted(
-        ask.keys.iter().map(fence).collect(),
-        grant.waited + grant.left,
-    )
+fn granted(grant: &Grant) -> Answer {
+    let fences = grant
+        .holders
+        .iter()
+        .map(|(key, holder)| (key.to_string(), holder.fence.get()));
+    Answer::Granted(fences.collect(), grant.waited + grant.left)
 }

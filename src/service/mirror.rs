@@ -1,0 +1,92 @@
+//! A node's copy of one partition's history, which it brings up to date before each answer.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use super::shelves;
+use crate::{
+    lock::{Ending, Fence, Key, Stamp, StoreTime},
+    store::{HistoryPage, SHELVES},
+};
+
+#[derive(Default)]
+pub struct Mirror {
+    shelves: [VecDeque<Item>; SHELVES],
+    by_key: BTreeMap<(Key, StoreTime, Fence), Arc<Ending>>,
+}
+
+struct Item {
+    number: u64,
+    stamp: Stamp,
+    ending: Option<Arc<Ending>>,
+}
+
+impl Mirror {
+    /// What to ask the store for. The last item comes again, to show that it is the same history.
+    pub fn after(&self) -> [u64; SHELVES] {
+        let before_last = |shelf: &VecDeque<Item>| shelf.back().map_or(0, |last| last.number - 1);
+        self.shelves.each_ref().map(before_last)
+    }
+
+    /// Takes in a page of up to `limit` entries, and says whether there is more to fetch.
+    pub fn take(&mut self, page: &HistoryPage, limit: usize, shelf_size: u32) -> bool {
+        if !self.is_continued_by(page) {
+            *self = Self::default();
+            return true;
+        }
+        for (shelf, number, stored) in &page.entries {
+            let shelf = &mut self.shelves[usize::from(*shelf)];
+            if shelf.back().is_some_and(|last| last.number >= *number) {
+                continue;
+            }
+            let ending = shelves::decode(stored).map(Arc::new);
+            self.by_key
+                .extend(ending.iter().map(|ending| (index(ending), ending.clone())));
+            shelf.push_back(Item {
+                number: *number,
+                stamp: stored.stamp,
+                ending,
+            });
+        }
+        for (shelf, last) in self.shelves.iter_mut().zip(page.last) {
+            while let Some(old) =
+                shelf.pop_front_if(|item| item.number + u64::from(shelf_size) <= last)
+            {
+                if let Some(ending) = old.ending {
+                    self.by_key.remove(&index(&ending));
+                }
+            }
+        }
+        page.entries.len() == limit
+    }
+
+    /// The leases of `key`, the earliest first.
+    pub fn of_key(&self, key: &Key) -> impl DoubleEndedIterator<Item = &Arc<Ending>> + use<'_> {
+        let bound = |time| (key.clone(), time, Fence::ZERO);
+        self.by_key
+            .range(bound(StoreTime::ZERO)..bound(StoreTime::NEVER))
+            .map(|(_, ending)| ending)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Ending>> {
+        self.by_key.values()
+    }
+
+    /// After a loss the store may have fewer entries, or others under the same numbers.
+    fn is_continued_by(&self, page: &HistoryPage) -> bool {
+        let has_fewer = |(shelf, last): (&VecDeque<Item>, u64)| {
+            shelf.back().is_some_and(|own| own.number > last)
+        };
+        let has_other = page.entries.iter().any(|(shelf, number, stored)| {
+            let own = self.shelves[usize::from(*shelf)].back();
+            own.is_some_and(|own| own.number == *number && own.stamp != stored.stamp)
+        });
+        !has_other && !self.shelves.iter().zip(page.last).any(has_fewer)
+    }
+}
+
+fn index(ending: &Ending) -> (Key, StoreTime, Fence) {
+    (ending.key.clone(), ending.ended_at, ending.fence)
+}

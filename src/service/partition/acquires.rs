@@ -1,0 +1,256 @@
+//! Puts acquires to the rules: each is granted, refused or put in line.
+
+use super::{
+    batch::{Batch, Decision, Provisional},
+    parts::Parts,
+};
+use crate::{
+    lock::{Draft, Finding, Positions, Ticket, Verdict},
+    service::{
+        answer::{Refusal, Success},
+        limits::Limit,
+        request::{Request, RequestId, Stage},
+    },
+};
+
+/// A waiting set takes a place for each key. This many places count as one waiter.
+const PLACES_PER_WAITER: usize = 10;
+
+/// Gives a new acquire its ticket, and answers it or puts it in line. Its keys are at `positions`.
+pub fn admit(
+    parts: &mut Parts,
+    mut request: Box<Request>,
+    positions: Positions,
+    batch: &mut Batch,
+) {
+    let (acquire, stage) = request.as_acquire().expect("only acquires are admitted");
+    let brought = acquire.ticket;
+    let ticket = match brought {
+        // The parts of a set must have the same ticket in every partition.
+        Some(ticket) if !matches!(stage, Stage::Whole | Stage::Survey) => ticket,
+        _ => batch.set(&positions).ticket(parts.waiters.queue(), brought),
+    };
+    request.ticket = Some(ticket);
+    if brought.is_some() && matches!(stage, Stage::Whole | Stage::Resume) {
+        request.counted = take_kept_place(parts, ticket, &positions, batch);
+    }
+    if stage == Stage::Survey {
+        return survey(parts, request, positions, batch);
+    }
+
+    let finding = judge(parts, &request, &positions, batch);
+    let wants_to_wait = !request.wait().is_zero();
+    let has_line = || {
+        request
+            .keys
+            .iter()
+            .any(|key| parts.waiters.line(key).is_some())
+    };
+    let queues = match finding.verdict {
+        // Those ahead of it may be granted in this very batch, and leave room.
+        Verdict::Taken => wants_to_wait || has_line(),
+        verdict => verdict.is_clear() && (stage.stands_by() || stage == Stage::Keep),
+    };
+    if !queues {
+        return conclude(parts, request, positions, finding, batch);
+    }
+    if let Some(refusal) = refusal_to_queue(parts, positions.len()).filter(|_| wants_to_wait) {
+        return batch.decide(
+            positions,
+            Decision::Answer(request, Provisional::refusal(refusal)),
+        );
+    }
+    if wants_to_wait && request.in_line().0.claim.supersede {
+        batch
+            .set(&positions)
+            .for_each(|draft| draft.supersede(ticket));
+    }
+    batch.decide(
+        at_stake(&request, positions, finding.chosen),
+        Decision::Queue(request.id),
+    );
+    if stage == Stage::Keep {
+        parts.outbox.answer(&mut request, Ok(Success::Done));
+        request.counted = true;
+    }
+    parts.waiters.insert(request);
+}
+
+/// Answers a waiter if its turn has come, its `wait` is over or it is to give up. Says whether it has left.
+pub fn serve(parts: &mut Parts, id: RequestId, positions: Positions, batch: &mut Batch) -> bool {
+    // Opening its keys can show that its place has lapsed.
+    let Some(request) = parts.waiters.get(id) else {
+        return false;
+    };
+    let stage = request.in_line().1;
+    // A kept place comes up only to be given up.
+    if stage == Stage::Keep {
+        return parts.waiters.remove(id).is_some();
+    }
+    let finding = judge(parts, request, &positions, batch);
+    let stands_by = stage.stands_by() && finding.verdict.is_clear();
+    if request.deadline() > batch.sent && (finding.verdict == Verdict::Taken || stands_by) {
+        if stands_by {
+            batch.decide(
+                at_stake(request, positions, finding.chosen),
+                Decision::StandBy(id),
+            );
+        }
+        parts.waiters.stop_at(id, batch.drafts[finding.named].key());
+        return false;
+    }
+    let request = parts.waiters.remove(id).expect("it was there a moment ago");
+    conclude(parts, request, positions, finding, batch);
+    true
+}
+
+/// Turns away the waiters on a key if the other nodes may have stopped counting them, and so have
+/// let later ones go first. Each is told its ticket. Then replies to the posts for those that are left.
+pub fn review_line(parts: &mut Parts, draft: &mut Draft) {
+    let Some(line) = parts.waiters.line(draft.key()) else {
+        return;
+    };
+    let is_shown = draft
+        .record()
+        .delegate_of(parts.config.identity.id)
+        .is_some()
+        || parts.recovery.owes(draft.key());
+    let has_lapsed = |shown_until| !is_shown || parts.session.store_time() >= shown_until;
+    let leaving = match parts.cache.shown_until(draft.key()) {
+        Some(time) if has_lapsed(time) => line.waiters().collect(),
+        _ => draft.reply_to_posts(line),
+    };
+    for id in leaving {
+        let cause = "this node was out of touch with the store, and the others may have gone ahead";
+        let mut waiter = parts.waiters.remove(id).expect("it is in line");
+        parts.outbox.refuse(&mut waiter, &Refusal::busy(cause));
+        for key in waiter.keys.iter().filter(|key| *key != draft.key()) {
+            parts.cache.mark_due(key);
+        }
+    }
+}
+
+/// Takes over the place that is kept for `ticket`. Says whether this node had it.
+fn take_kept_place(
+    parts: &mut Parts,
+    ticket: Ticket,
+    positions: &[usize],
+    batch: &mut Batch,
+) -> bool {
+    let line = parts.waiters.line(batch.drafts[positions[0]].key());
+    let kept = line.and_then(|line| line.kept_places(ticket).next());
+    let Some(kept) = kept.and_then(|id| parts.waiters.remove(id)) else {
+        batch
+            .set(positions)
+            .for_each(|draft| draft.move_place_here(ticket));
+        return false;
+    };
+    for key in kept.keys.iter().filter(|key| batch.position(key).is_none()) {
+        parts.cache.mark_due(key);
+    }
+    true
+}
+
+fn judge(parts: &Parts, request: &Request, positions: &[usize], batch: &mut Batch) -> Finding {
+    let (acquire, stage, place) = request.in_line();
+    let (queue, max_holders) = (parts.waiters.queue(), parts.config.limits.max_holders);
+    batch.set(positions).judge(
+        &acquire.claim,
+        place,
+        queue,
+        max_holders,
+        stage != Stage::Whole,
+    )
+}
+
+fn survey(parts: &Parts, request: Box<Request>, positions: Positions, batch: &mut Batch) {
+    let (acquire, _, place) = request.in_line();
+    let (queue, max_holders) = (parts.waiters.queue(), parts.config.limits.max_holders);
+    let verdicts = batch
+        .set(&positions)
+        .survey(&acquire.claim, place, queue, max_holders)
+        .collect();
+    let answer = Provisional::success(Success::Surveyed(verdicts, place.rank.ticket));
+    let first = positions[..1].into();
+    batch.decide(
+        at_stake(&request, positions, first),
+        Decision::Answer(request, answer),
+    );
+}
+
+/// Carries out the finding on an acquire that waits no longer.
+fn conclude(
+    parts: &mut Parts,
+    request: Box<Request>,
+    positions: Positions,
+    finding: Finding,
+    batch: &mut Batch,
+) {
+    let Finding {
+        verdict,
+        named,
+        chosen,
+    } = finding;
+    let (acquire, stage, _) = request.in_line();
+    let claim = &acquire.claim;
+    let refusal = match verdict {
+        Verdict::Free | Verdict::Tentative => refusal_to_grant(parts, chosen.len(), batch),
+        verdict => Refusal::for_verdict(verdict, batch.drafts[named].key()),
+    };
+    let mut set = batch.set(&chosen);
+    let answer = match (verdict, stage) {
+        _ if let Some(refusal) = refusal => Provisional::refusal(refusal),
+        (Verdict::Taken, _) => Provisional::Locked(named),
+        (Verdict::Repeat, Stage::Whole) => Provisional::repeat(set.confirm(claim)),
+        (_, Stage::Whole) => Provisional::Granted {
+            holders: set.grant(claim),
+            repeat: false,
+        },
+        (Verdict::Free | Verdict::Tentative, Stage::Hold) => {
+            set.hold_tentatively(claim);
+            Provisional::success(Success::Clear(verdict))
+        }
+        _ => Provisional::success(Success::Clear(verdict)),
+    };
+    let keeps_place = verdict == Verdict::Taken && stage == Stage::Whole && acquire.keep_place;
+    if keeps_place && refusal_to_queue(parts, positions.len()).is_none() {
+        parts.waiters.insert(request.kept_place(batch.sent));
+    }
+    batch.decide(
+        at_stake(&request, positions, chosen),
+        Decision::Answer(request, answer),
+    );
+}
+
+/// The keys whose compares a decision rests on. A busy pool is never still as a whole, so once all
+/// of it has been seen, only the `chosen` keys have to be.
+fn at_stake(request: &Request, positions: Positions, chosen: Positions) -> Positions {
+    if request.picks() && (request.has_looked || request.counted) {
+        chosen
+    } else {
+        positions
+    }
+}
+
+fn refusal_to_grant(parts: &Parts, keys: usize, batch: &Batch) -> Option<Refusal> {
+    let held = parts.load_elsewhere.leases + parts.cache.leases();
+    let leases = held + parts.flights.new_leases() + batch.new_leases() + keys;
+    refusal_past(
+        Limit::Leases,
+        leases > parts.config.limits.max_leases,
+        parts,
+    )
+}
+
+fn refusal_to_queue(parts: &Parts, keys: usize) -> Option<Refusal> {
+    let limits = &parts.config.limits;
+    let most_places = PLACES_PER_WAITER * limits.max_waiters + limits.max_keys;
+    let is_over = parts.load_elsewhere.waiters + parts.waiters.len() >= limits.max_waiters
+        || parts.waiters.queue().places() + keys > most_places;
+    refusal_past(Limit::Waiters, is_over, parts)
+}
+
+fn refusal_past(limit: Limit, is_over: bool, parts: &Parts) -> Option<Refusal> {
+    let full = parts.session.full().map(Refusal::busy);
+    full.or(is_over.then_some(Refusal::LimitReached(limit)))
+}
