@@ -9,6 +9,7 @@ mod interfaces;
 mod kinds;
 mod load;
 mod peers;
+mod postgres;
 mod servers;
 #[path = "../tests/suite/support/mod.rs"]
 #[expect(
@@ -46,11 +47,21 @@ async fn main() {
         &named
     } {
         match *section {
-            "peers" => peers::compare().await,
+            "peers" => {
+                peers::compare().await;
+                postgres::compare().await
+            }
             "kinds" => kinds::scale().await,
             "interfaces" => interfaces::compare().await,
             "growth" => growth::measure().await,
-            _ => growth::soak().await,
+            _ => {
+                if wanted("file redis memory") {
+                    growth::soak().await
+                }
+                if wanted("postgres") {
+                    postgres::soak().await
+                }
+            }
         }
     }
 }

@@ -2,8 +2,8 @@
 # Installs what is missing for the tests and linters (`tests`), or for the benchmark (`peers`).
 set -euo pipefail
 cd "$(dirname "$0")/.."
-# Debian puts nginx there, and leaves it off the PATH of users other than root.
-PATH=$PATH:/usr/sbin
+# Debian leaves nginx, PgBouncer and PostgreSQL's server off the PATH of most users.
+PATH=$PATH:/usr/sbin$(printf ':%s' /usr/lib/postgresql/*/bin)
 
 # Each argument is PROGRAM:PACKAGE, with the package's name in Debian.
 install_missing() {
@@ -40,7 +40,7 @@ build_old_release() {
 for_tests() {
   install_missing redis-server:redis-server chromium:chromium node:nodejs npm:npm g++:g++ python3:python3 \
     faketime:faketime strace:strace script:bsdutils ps:procps curl:curl jq:jq openssl:openssl \
-    luacheck:lua-check shellcheck:shellcheck nginx:nginx
+    luacheck:lua-check shellcheck:shellcheck nginx:nginx initdb:postgresql pgbouncer:pgbouncer
   if ! cmp -s tools/requirements.txt target/venv/requirements.txt; then
     python3 -c 'import ensurepip' 2>/dev/null || install_missing ensurepip:python3-venv
     python3 -m venv target/venv
@@ -56,7 +56,7 @@ for_tests() {
 
 # A peer that cannot be installed is left out of the benchmark, which says so.
 for_peers() {
-  install_missing redis-server:redis-server
+  install_missing redis-server:redis-server initdb:postgresql
   install_missing webdis:webdis || echo "Could not install Webdis"
   install_missing etcd:etcd-server etcdctl:etcd-client || echo "Could not install etcd"
   if ! command -v consul >/dev/null && [ ! -x target/peers/conda/bin/consul ]; then

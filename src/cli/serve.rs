@@ -21,7 +21,7 @@ use super::{exit::Exit, start::start};
 use crate::{
     http::{self, Access, App, BasePath, Tokens},
     service,
-    store::{Location, RedisOptions},
+    store::{Location, StoreOptions},
 };
 
 /// File descriptors that connections must leave for the store, the log and the auth file.
@@ -49,7 +49,7 @@ pub struct Serve {
         value_name = "PATH"
     )]
     base_path: BasePath,
-    /// file:DIR, memory, redis://…, rediss://…, redis+cluster://HOST:PORT,… or redis+sentinel://HOST:PORT,…/NAME
+    /// file:DIR, memory, postgres://…, redis://…, rediss://…, redis+cluster://HOST:PORT,… or redis+sentinel://HOST:PORT,…/NAME
     /// [default: a file store in the user's state folder]
     // Text, since clap would repeat a bad value in its error, password and all.
     #[arg(long, env = "LATCHD_STORE", hide_env_values = true, value_name = "URL")]
@@ -109,11 +109,11 @@ pub struct Serve {
         value_name = "LEVEL"
     )]
     log_level: LevelFilter,
-    // So that clap does not repeat a Redis URL whose `--store` was forgotten.
+    // So that clap does not repeat a store's URL whose `--store` was forgotten.
     #[arg(hide = true)]
     stray: Vec<String>,
     #[command(flatten)]
-    redis: RedisOptions,
+    store_options: StoreOptions,
     #[command(flatten)]
     service_limits: service::Limits,
     #[command(flatten)]
@@ -200,7 +200,7 @@ impl Serve {
         })?;
         let started = start(
             &location,
-            &self.redis,
+            &self.store_options,
             self.state,
             self.service_limits,
             listener.local_addr()?,
@@ -251,7 +251,7 @@ impl Serve {
         } else if exposed && self.store.is_none() {
             Err(format!(
                 "listening on {address} needs `--store`, since replicas that each used their own file would all \
-                 grant the same key; give `redis://…` for many nodes, or `file:DIR` for exactly one"
+                 grant the same key; give `postgres://…` or `redis://…` for many nodes, or `file:DIR` for exactly one"
             ))
         } else {
             Ok(())

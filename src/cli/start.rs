@@ -6,7 +6,7 @@ use super::exit::Exit;
 use crate::{
     lock::NodeId,
     service::{Identity, Limits, Obstacle, Service, Setup},
-    store::{Journal, Location, Origin, RedisOptions, StateFolder},
+    store::{Journal, Location, Origin, StateFolder, StoreOptions},
 };
 
 /// A running service.
@@ -18,19 +18,19 @@ pub struct Started {
 /// `state` is the value of `--state`, and `address` is where the node listens.
 pub async fn start(
     location: &Location,
-    redis: &RedisOptions,
+    options: &StoreOptions,
     state: Option<PathBuf>,
     limits: Limits,
     address: SocketAddr,
 ) -> Result<Started, Exit> {
-    let backends = location.open(redis).await.map_err(Exit::failure)?;
+    let backends = location.open(options).await.map_err(Exit::failure)?;
     let is_shared = backends[0].capabilities.shared;
     // Zero stands for the nodes of an earlier format.
     let id = NodeId(rand::random_range(1..=u64::MAX));
     let (state, inherited) = match state.or_else(default_state_folder) {
         _ if !is_shared => (None, Vec::new()),
         Some(root) => {
-            let store = format!("{location} {}", redis.redis_prefix.trim());
+            let store = location.full_name(options);
             StateFolder::open(&root, &store, id, backends.len()).map_err(Exit::failure)?
         }
         None => {

@@ -6,6 +6,7 @@ use super::{
     contract::Backend,
     file::FileStore,
     memory::MemoryStore,
+    postgres::{self, PostgresOptions, PostgresUrl},
     redis::{self, RedisOptions, RedisUrl},
 };
 
@@ -18,6 +19,17 @@ pub enum Location {
     File(PathBuf),
     /// In Redis, for any number of nodes.
     Redis(RedisUrl),
+    /// In PostgreSQL, for any number of nodes.
+    Postgres(PostgresUrl),
+}
+
+/// The flags for each kind of store.
+#[derive(Debug, Clone, clap::Args)]
+pub struct StoreOptions {
+    #[command(flatten)]
+    redis: RedisOptions,
+    #[command(flatten)]
+    postgres: PostgresOptions,
 }
 
 impl FromStr for Location {
@@ -37,9 +49,10 @@ impl FromStr for Location {
                 },
             },
             scheme if scheme.starts_with("redis") => text.parse().map(Self::Redis),
+            "postgres" | "postgresql" => text.parse().map(Self::Postgres),
             _ => Err(
-                "a store is `file:DIR`, `memory`, `redis://HOST:PORT`, `rediss://HOST:PORT`, \
-                      `redis+cluster://HOST:PORT,…` or `redis+sentinel://HOST:PORT,…/NAME`"
+                "a store is `file:DIR`, `memory`, `postgres://USER@HOST/DATABASE`, `redis://HOST:PORT`, \
+                 `rediss://HOST:PORT`, `redis+cluster://HOST:PORT,…` or `redis+sentinel://HOST:PORT,…/NAME`"
                     .into(),
             ),
         }
@@ -53,17 +66,27 @@ impl std::fmt::Display for Location {
             Self::Memory => f.write_str("memory"),
             Self::File(folder) => write!(f, "file:{}", folder.display()),
             Self::Redis(url) => url.fmt(f),
+            Self::Postgres(url) => url.fmt(f),
         }
     }
 }
 
 impl Location {
     /// Opens the store's partitions. A shared store that is merely down is not an error.
-    pub async fn open(&self, redis: &RedisOptions) -> Result<Vec<Backend>, String> {
+    pub async fn open(&self, options: &StoreOptions) -> Result<Vec<Backend>, String> {
         match self {
             Self::Memory => Ok(vec![Backend::embedded(MemoryStore::new())]),
             Self::File(folder) => Ok(vec![Backend::embedded(FileStore::open(folder)?)]),
-            Self::Redis(url) => redis::open(url, redis).await,
+            Self::Redis(url) => redis::open(url, &options.redis).await,
+            Self::Postgres(url) => Ok(vec![postgres::open(url, &options.postgres).await?]),
+        }
+    }
+
+    /// Tells the locks in a shared store from all others, with no password in it.
+    pub fn full_name(&self, options: &StoreOptions) -> String {
+        match self {
+            Self::Postgres(_) => format!("{self} {}", options.postgres.postgres_schema),
+            _ => format!("{self} {}", options.redis.redis_prefix.trim()),
         }
     }
 }

@@ -11,10 +11,13 @@ mod host;
 mod location;
 mod memory;
 mod model;
+mod net;
 mod origin;
+mod postgres;
 mod redis;
 mod state;
 mod table;
+mod wire;
 
 pub use self::{
     contract::{
@@ -23,9 +26,10 @@ pub use self::{
         SHELVES, Secret, Store, StoreError, StoreId, Stored, Write,
     },
     history::History,
-    location::Location,
+    location::{Location, StoreOptions},
     model::{Applied, Circumstances, Model},
     origin::{Origin, Uptime},
-    redis::{RedisOptions, RedisUrl},
+    postgres::PostgresUrl,
+    redis::RedisUrl,
     state::{Entry, Journal, Saved, StateFolder},
 };

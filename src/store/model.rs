@@ -75,14 +75,24 @@ impl Model {
     /// An embedded store with what it had saved.
     pub(super) fn restored(header: Header, table: Table, history: History) -> Self {
         Self {
-            header,
+            header: Header {
+                store_id: header.store_id,
+                secret: header.secret,
+                last_stamp: header.last_stamp,
+                ..Header::default()
+            },
             table,
             history,
             ..Self::new(Capabilities { shared: false })
         }
     }
 
-    /// The state of the partition as a whole.
+    /// What a file store has of this once it has been closed and opened.
+    pub fn reopened(&self) -> Self {
+        Self::restored(self.header, self.table.clone(), self.history.clone())
+    }
+
+    /// The header.
     pub fn header(&self) -> &Header {
         &self.header
     }

@@ -23,13 +23,15 @@ use tokio::{
 use super::{
     connection::Connection,
     options::RedisOptions,
-    resolver::Resolver,
-    socket::Socket,
-    tls::{Tls, objection},
-    trust::Trust,
     url::{Address, Kind, RedisUrl},
 };
-use crate::{store::contract::StoreError, timing::REPLY_TIMEOUT};
+use crate::{
+    store::{
+        contract::StoreError,
+        net::{Resolver, Socket, Tls, Trust, objection},
+    },
+    timing::REPLY_TIMEOUT,
+};
 
 /// What a Redis process is, in the words of `HELLO`.
 #[derive(Clone, Copy, PartialEq)]
@@ -67,7 +69,7 @@ impl Dialer {
         }
         Ok(Self {
             url: url.clone(),
-            tls: url.tls.then(|| Tls::new(options)).transpose()?,
+            tls: url.tls.then(|| options.tls()).transpose()?,
             password_file: options.redis_password_file.clone(),
             resolver: Resolver::default(),
             has_connected: AtomicBool::new(false),

@@ -23,6 +23,7 @@ use crate::store::{
     awake::give_way,
     contract::{Commit, Epoch, FORMAT_VERSION, Notice, Receipt, StoreError},
     host::random_id,
+    wire,
 };
 
 const FULL: &str =
@@ -104,7 +105,7 @@ impl Link {
     ) -> Result<Self, StoreError> {
         let forward = move |push: PushInfo| match (push.kind, push.data.last()) {
             (PushKind::SMessage, Some(Value::BulkString(message))) => {
-                script::notice(message).map_or(Ok(()), |notice| notices.send(notice))
+                wire::notice(message).map_or(Ok(()), |notice| notices.send(notice))
             }
             _ => Ok(()),
         };

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::store::net::{Tls, Trust};
+
 /// The settings for Redis that its URL does not carry.
 #[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Redis")]
@@ -39,4 +41,23 @@ pub struct RedisOptions {
         requires = "redis_cert"
     )]
     pub redis_key: Option<PathBuf>,
+}
+
+impl RedisOptions {
+    pub(super) fn tls(&self) -> Result<Tls, String> {
+        let tls = Tls::trusting(match &self.redis_ca {
+            Some(_) if self.redis_insecure => {
+                return Err(
+                    "`--redis-insecure` contradicts `--redis-ca`; give one or the other".into(),
+                );
+            }
+            Some(path) => Trust::file(path)?,
+            None if self.redis_insecure => Trust::Anyone,
+            None => Trust::system(),
+        });
+        match self.redis_cert.as_ref().zip(self.redis_key.as_ref()) {
+            Some((cert, key)) => tls.with_identity(cert, key),
+            None => Ok(tls),
+        }
+    }
 }

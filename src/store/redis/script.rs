@@ -1,18 +1,18 @@
-//! Speaks to the Lua scripts: packs their arguments, and unpacks replies and notices.
+//! Speaks to the Lua scripts: packs their arguments, and unpacks their replies.
 
 use std::time::Duration;
 
-use bytes::{Buf, BufMut};
+use bytes::BufMut;
 use redis::{Cmd, Value};
 
 use super::{history, value};
 use crate::{
     lock::{NodeId, Stamp, StoreTime},
     store::contract::{
-        ClockSetting, Commit, Epoch, FORMAT_VERSION, Header, LostCompare, Mark, Notice, Receipt,
-        RollState, RollWrite, SHELVES, Secret, StoreId, Write,
+        ClockSetting, Commit, Epoch, FORMAT_VERSION, Header, LostCompare, Mark, Receipt, RollState,
+        RollWrite, SHELVES, Secret, StoreId, Write,
     },
-    store::host::random_secret,
+    store::{host::random_secret, wire::numbers},
     timing::{CLOCK_MARGIN, HEARTBEAT, LONGEST_RESERVATION, WATCH_LIFE},
 };
 
@@ -299,24 +299,4 @@ fn lost_compare(pair: &[Value], commit: &Commit) -> Option<LostCompare> {
         current,
         reserved_until,
     })
-}
-
-pub fn notice(mut message: &[u8]) -> Option<Notice> {
-    let [epoch, roll_version, stamp, at] = numbers(&mut message)?;
-    let lost = message.try_get_u32().ok()?;
-    let lost_groups = (0..lost)
-        .map(|_| message.try_get_u32().ok())
-        .collect::<Option<_>>()?;
-    Some(Notice {
-        epoch: Epoch(epoch),
-        roll_version: Stamp(roll_version),
-        stamp: Stamp(stamp),
-        at: StoreTime::from_micros(at),
-        lost_groups,
-        notes: message.into(),
-    })
-}
-
-fn numbers<const N: usize>(bytes: &mut &[u8]) -> Option<[u64; N]> {
-    (bytes.len() >= 8 * N).then(|| std::array::from_fn(|_| bytes.get_u64()))
 }

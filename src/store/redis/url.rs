@@ -5,9 +5,7 @@ use std::{fmt, str::FromStr};
 use percent_encoding::percent_decode_str;
 use redis::{ProtocolVersion, RedisConnectionInfo};
 
-/// A host and a port.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Address(pub String, pub u16);
+pub use crate::store::net::Address;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Kind {
@@ -132,12 +130,6 @@ impl Address {
             .filter(|url| url.fragment().is_none())?;
         let host = url.host_str()?.trim_matches(['[', ']']);
         Some(Self(host.into(), url.port().unwrap_or(default_port)))
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}:{}", self.0, self.1)
     }
 }
 

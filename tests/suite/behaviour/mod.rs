@@ -1,5 +1,5 @@
 //! One suite for every store. Each case gets two handles: the same node twice on an embedded
-//! store, and two nodes on Redis. Cases share a service, and each keeps to its own keys.
+//! store, and two nodes on a shared one. Cases share a service, and each keeps to its own keys.
 
 mod exclusive;
 mod kinds;
@@ -10,7 +10,7 @@ use std::panic::AssertUnwindSafe;
 use futures_util::{FutureExt, future::join_all};
 use tempfile::TempDir;
 
-use crate::support::{Cluster, Node, Redis, nodes};
+use crate::support::{Cluster, Node, Postgres, Redis, nodes};
 
 macro_rules! cases {
     ($a:ident, $b:ident: $($case:path),+ $(,)?) => {
@@ -81,5 +81,12 @@ async fn redis() {
 async fn redis_cluster() {
     let cluster = Cluster::start().await;
     let [a, b] = nodes(&cluster.url()).await;
+    suite(&a, &b).await;
+}
+
+#[tokio::test]
+async fn postgres() {
+    let postgres = Postgres::start().await;
+    let [a, b] = nodes(&postgres.url()).await;
     suite(&a, &b).await;
 }

@@ -4,6 +4,7 @@
 
 mod fleet;
 pub mod http;
+mod postgres;
 mod redis;
 mod store;
 mod storm;
@@ -14,7 +15,10 @@ use fastrand::Rng;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use self::{fleet::Fleet, http::Http, redis::RedisStore, store::Store, storm::Storms};
+use self::{
+    fleet::Fleet, http::Http, postgres::PostgresStore, redis::RedisStore, store::Store,
+    storm::Storms,
+};
 use crate::support::Node;
 
 const NODES: usize = 3;
@@ -32,6 +36,11 @@ async fn sentinel() {
 #[tokio::test]
 async fn cluster() {
     endure("cluster", RedisStore::cluster().await).await;
+}
+
+#[tokio::test]
+async fn postgres() {
+    endure("postgres", PostgresStore::start(NODES).await).await;
 }
 
 async fn endure(name: &str, store: impl Store) {

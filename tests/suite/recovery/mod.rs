@@ -6,6 +6,6 @@ mod links;
 mod losses;
 mod missing_nodes;
 mod rollbacks;
-mod stake;
+pub mod stake;
 mod state_folder;
 mod upgrade;

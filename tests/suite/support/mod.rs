@@ -1,4 +1,4 @@
-//! Real processes for the tests: latchd, Redis in its three shapes, and a proxy that misbehaves.
+//! Real processes for the tests: latchd, Redis in its three shapes, PostgreSQL, and a proxy that misbehaves.
 
 mod clock;
 mod cluster;
@@ -6,6 +6,8 @@ mod hiding_proxy;
 mod mount;
 mod nginx;
 mod node;
+mod pgbouncer;
+pub mod postgres;
 mod process;
 mod proxy;
 mod redis;
@@ -24,6 +26,8 @@ pub use self::{
     mount::with_file_at,
     nginx::Nginx,
     node::{Node, Reply, binary, latchd, logs_in},
+    pgbouncer::PgBouncer,
+    postgres::Postgres,
     process::{Process, free_port, is_alive, run},
     proxy::{Proxy, Traffic},
     redis::Redis,

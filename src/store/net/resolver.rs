@@ -53,7 +53,7 @@ impl Resolver {
     async fn keep_looking(self, host: String, answer: watch::Sender<Answer>) {
         while !self.drop_if_unused(&host) {
             let found = look_up(&host).await;
-            // Redis has not moved just because DNS is down.
+            // The server has not moved just because DNS is down.
             if found.is_ok() || !matches!(*answer.borrow(), Some(Ok(_))) {
                 answer.send_replace(Some(found));
             }

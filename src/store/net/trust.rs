@@ -1,4 +1,4 @@
-//! Which certificates of Redis are believed.
+//! Which certificates of a store's server are believed.
 
 use std::{path::Path, sync::Arc};
 
@@ -18,16 +18,16 @@ pub enum Trust {
     Anyone,
     Authorities {
         roots: RootCertStore,
-        /// Those of `--redis-ca`, any of which Redis may also show as its own.
+        /// Those of the file, any of which the server may also show as its own.
         given: Vec<CertificateDer<'static>>,
     },
 }
 
-/// Checks one server, whose certificate must have one of `names`.
+/// Checks one server, whose certificate must have one of `names`, if there are such.
 #[derive(Debug)]
 pub struct Verifier {
     pub trust: Arc<Trust>,
-    pub names: Vec<ServerName<'static>>,
+    pub names: Option<Vec<ServerName<'static>>>,
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -82,10 +82,10 @@ impl ServerCertVerifier for Verifier {
             }
             outcome => outcome?,
         }
-        let checks = self
-            .names
-            .iter()
-            .map(|name| verify_server_name(&parsed, name));
+        let Some(names) = &self.names else {
+            return Ok(ServerCertVerified::assertion());
+        };
+        let checks = names.iter().map(|name| verify_server_name(&parsed, name));
         checks
             .reduce(Result::or)
             .unwrap_or(Err(CertificateError::NotValidForName.into()))?;

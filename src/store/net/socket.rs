@@ -8,9 +8,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{resolver::Resolver, url::Address};
+use super::{address::Address, resolver::Resolver};
 
-/// For one round trip. Short enough to notice a Redis that is back, and recover, within 3 s.
+/// For one round trip. Short enough to notice a store that is back, and recover, within 3 s.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(900);
 /// How long each of a host's addresses has before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(100);

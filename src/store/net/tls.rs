@@ -1,6 +1,6 @@
-//! The TLS handshake with Redis.
+//! The TLS handshake with a store's server.
 
-use std::{io, sync::Arc};
+use std::{io, path::Path, sync::Arc};
 
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore,
@@ -11,46 +11,45 @@ use rustls::{
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{
-    options::RedisOptions,
-    trust::{Trust, Verifier, read_certificates},
-};
+use super::trust::{Trust, Verifier, read_certificates};
 use crate::timing::REPLY_TIMEOUT;
 
 pub struct Tls {
     config: ClientConfig,
     trust: Arc<Trust>,
+    checks_name: bool,
 }
 
 impl Tls {
-    pub fn new(options: &RedisOptions) -> Result<Self, String> {
-        let trust = match &options.redis_ca {
-            Some(_) if options.redis_insecure => {
-                return Err(
-                    "`--redis-insecure` contradicts `--redis-ca`; give one or the other".into(),
-                );
-            }
-            Some(path) => Trust::file(path)?,
-            None if options.redis_insecure => Trust::Anyone,
-            None => Trust::system(),
-        };
-        let mut tls = Self::trusting(trust);
-        if let Some((cert, key)) = options.redis_cert.as_ref().zip(options.redis_key.as_ref()) {
-            let key = PrivateKeyDer::from_pem_file(key)
-                .map_err(|error| format!("cannot read {}: {error}", key.display()))?;
-            tls.config = builder()
-                .with_client_auth_cert(read_certificates(cert)?, key)
-                .map_err(|error| {
-                    format!("`--redis-cert` and `--redis-key` do not make a pair: {error}")
-                })?;
-        }
-        Ok(tls)
-    }
-
     pub fn trusting(trust: Trust) -> Self {
         Self {
             config: builder().with_no_client_auth(),
             trust: Arc::new(trust),
+            checks_name: true,
+        }
+    }
+
+    /// Shows this client certificate.
+    pub fn with_identity(self, cert: &Path, key: &Path) -> Result<Self, String> {
+        let secret = PrivateKeyDer::from_pem_file(key)
+            .map_err(|error| format!("cannot read {}: {error}", key.display()))?;
+        let config = builder()
+            .with_client_auth_cert(read_certificates(cert)?, secret)
+            .map_err(|error| {
+                format!(
+                    "{} and {} do not make a pair: {error}",
+                    cert.display(),
+                    key.display()
+                )
+            })?;
+        Ok(Self { config, ..self })
+    }
+
+    /// Checks only who has signed the server's certificate.
+    pub fn with_any_name(self) -> Self {
+        Self {
+            checks_name: false,
+            ..self
         }
     }
 
@@ -60,6 +59,14 @@ impl Tls {
         stream: TcpStream,
         hosts: &[&str],
     ) -> io::Result<TlsStream<TcpStream>> {
+        let (config, asked_for) = self.config_for(hosts)?;
+        let handshake = TlsConnector::from(Arc::new(config)).connect(asked_for, stream);
+        // TLS 1.2 takes two round trips.
+        timeout(2 * REPLY_TIMEOUT, handshake).await?
+    }
+
+    /// The settings for such a handshake, and the name to ask for in it.
+    pub fn config_for(&self, hosts: &[&str]) -> io::Result<(ClientConfig, ServerName<'static>)> {
         let names = hosts
             .iter()
             .map(|host| ServerName::try_from(host.to_string()));
@@ -74,15 +81,13 @@ impl Tls {
         config.resumption = Resumption::disabled();
         let verifier = Verifier {
             trust: self.trust.clone(),
-            names,
+            names: self.checks_name.then_some(names),
             algorithms: config.crypto_provider().signature_verification_algorithms,
         };
         config
             .dangerous()
             .set_certificate_verifier(Arc::new(verifier));
-        let handshake = TlsConnector::from(Arc::new(config)).connect(asked_for, stream);
-        // TLS 1.2 takes two round trips.
-        timeout(2 * REPLY_TIMEOUT, handshake).await?
+        Ok((config, asked_for))
     }
 }
 
