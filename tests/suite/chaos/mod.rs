@@ -54,6 +54,7 @@ async fn endure(name: &str, store: impl Store) {
     let mut storms = Storms::new(name, store, Fleet::new(nodes, &http), rng.fork());
 
     let weather = async {
+        let mut count = 0;
         loop {
             // The calm before a storm lasts until the clients have done their share.
             sleep(Duration::from_secs(1)).await;
@@ -64,9 +65,9 @@ async fn endure(name: &str, store: impl Store) {
                 break;
             }
             storms.blow(NODES).await;
+            count += 1;
         }
-        let (faults, overlapping) = (storms.faults(), storms.overlapping());
-        println!("{name}: {faults} faults, of which {overlapping} began during another");
+        println!("{name}: {} faults in {count} storms", storms.faults());
     };
     http.check_load_during(name, rng, weather).await;
 }

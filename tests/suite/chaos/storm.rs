@@ -20,7 +20,6 @@ pub struct Storms<'a, S: Store> {
     /// Faults are dealt from a shuffled deck, so that even a short run has many kinds.
     deck: Vec<Fault<S::Fault>>,
     faults: u64,
-    overlapping: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -44,17 +43,12 @@ impl<'a, S: Store> Storms<'a, S> {
             started: Instant::now(),
             deck: Vec::new(),
             faults: 0,
-            overlapping: 0,
         }
     }
 
     /// How many faults have taken effect.
     pub fn faults(&self) -> u64 {
         self.faults
-    }
-
-    pub fn overlapping(&self) -> u64 {
-        self.overlapping
     }
 
     /// Runs one storm, and waits until all the `nodes` can grant again.
@@ -78,7 +72,6 @@ impl<'a, S: Store> Storms<'a, S> {
                 continue;
             };
             self.faults += 1;
-            self.overlapping += u64::from(!harms.is_empty() || !exiles.is_empty());
             match harm {
                 Harm::Nodes(NodeFault::Exile, victims) => exiles.extend(victims),
                 harm => harms.push((self.within(5000), harm)),
