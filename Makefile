@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help run build install setup test lint rewrite simulate chaos mutants fuzz bench package-check docker
+.PHONY: help run build install setup test lint rewrite samples simulate chaos mutants fuzz bench package-check docker
 
 VENV := target/venv/bin
 SUITE := cargo test --locked --test suite --
@@ -42,6 +42,9 @@ lint: setup ## Check the formatting, and run the linters and type checkers
 
 rewrite: ## Rewrite openapi/openapi.json and the transcripts from what the code does now
 	REWRITE=1 $(SUITE) the_committed_document transcripts
+
+samples: ## Rewrite the samples of the present stored format, as long as it is not released
+	REWRITE=1 $(SUITE) the_samples_of_the_present
 
 simulate: ## Run the simulation on many seeds; SEEDS=17..18 TRACE=1 replays one
 	SEEDS=$(SEEDS) $(SUITE) every_seed --nocapture
