@@ -4,6 +4,7 @@ COPY Cargo.toml Cargo.lock ./
 COPY .cargo .cargo
 COPY src src
 COPY benches benches
+COPY clients clients
 RUN cargo build --release --locked
 
 FROM debian:bookworm-slim

@@ -1,8 +1,10 @@
 .DEFAULT_GOAL := help
-.PHONY: help run build install setup test lint rewrite samples simulate chaos mutants fuzz bench package-check docker
+.PHONY: help run build install setup bindings test test-clients lint rewrite samples simulate chaos mutants fuzz bench packages package-check docker
 
 VENV := target/venv/bin
-SUITE := cargo test --locked --test suite --
+SUITE := cargo test --locked --workspace --test suite --
+DYLIB := $(if $(filter Darwin,$(shell uname)),dylib,so)
+PYTHON_CODE := benches clients/python examples tests tools
 SEEDS ?= 0..30000
 FAULTS ?= 70
 OPERATIONS ?= 340000
@@ -23,20 +25,34 @@ install: ## Put latchd on your PATH
 setup: ## Install what the tests and linters need: Redis, Chromium, Node and Python tools
 	@tools/setup.sh tests
 
+# It builds the tests too, so that they and the packages share every dependency.
+bindings: setup ## Make clients/python and clients/node usable in place, with debug builds
+	cargo build --locked --workspace --all-targets
+	npx tsc --project clients/node
+	install target/debug/liblatchd_python.$(DYLIB) clients/python/latchd/_native.abi3.so
+	install target/debug/liblatchd_node.$(DYLIB) clients/node/dist/latchd.node
+
 # Most tests wait on other processes, so more of them run at once than there are cores.
-test: setup ## Run every test
-	cargo test --locked -- --test-threads 4
+test: test-clients ## Run every test
+	cargo test --locked --workspace -- --test-threads 4
+
+test-clients: bindings ## Run the tests of the Python and Node packages
+	$(VENV)/pytest --quiet clients/python
+	npx tsc --project clients/node/tests
+	node --test --test-concurrency 3 --test-timeout 180000 clients/node/tests/built/*.test.js
 
 lint: setup ## Check the formatting, and run the linters and type checkers
-	cargo fmt --check
+	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --lib --no-default-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps --lib
-	npx eslint --config tools/eslint.config.js src examples tests tools
+	npx tsc --project clients/node
 	npx tsc --project tools/tsconfig.json
-	$(VENV)/ruff check --config tools/ruff.toml examples tests tools
-	$(VENV)/ruff format --config tools/ruff.toml --check examples tests tools
-	$(VENV)/mypy --strict --cache-dir target/mypy examples/python tools
+	npx eslint --config tools/eslint.config.js benches clients/node src examples tests tools
+	$(VENV)/ruff check --config tools/ruff.toml $(PYTHON_CODE)
+	$(VENV)/ruff format --config tools/ruff.toml --check $(PYTHON_CODE)
+	$(VENV)/mypy --strict --cache-dir target/mypy benches clients/python/latchd examples/fastapi tools
 	luacheck -q --config tools/luacheckrc src/store/redis/*.lua
 	shellcheck .ci/run tools/*.sh
 
@@ -63,12 +79,18 @@ fuzz: ## Fuzz the record decoder and the parameter parser, FUZZ_SECONDS each
 	done
 
 # `cargo bench` builds the binary again with the tests' features, so the real one is set aside first.
-bench: build ## Time latchd beside its peers; ARGS='growth', 'interfaces' or 'soak' picks another part
+bench: packages ## Time latchd beside its peers; ARGS='libraries', 'growth', 'interfaces' or 'soak' picks a part
 	@tools/setup.sh peers
+	rm -rf target/installed
+	$(VENV)/pip install --quiet --disable-pip-version-check --target target/installed/python target/packages/*.whl
+	npm install --no-audit --no-fund --prefix target/installed ./target/packages/*.tgz
 	cp target/release/latchd target/latchd-release
 	TEST_BINARY=$(CURDIR)/target/latchd-release cargo bench --locked --bench latchd -- $(ARGS)
 
-package-check: ## Install from the packaged crate and from git, and take a lock with each
+packages: setup ## Write a wheel, an npm tarball and an archive of the binary to target/packages
+	tools/packages.sh
+
+package-check: packages ## Install each package, the crate and the git checkout elsewhere, and take a lock with each
 	tools/package-check.sh
 
 docker: ## Build the image `latchd`

@@ -57,49 +57,21 @@ impl Client for Scripted {
     }
 }
 
-enum Library {
-    Reqwest(reqwest::Client, String),
-    Latchd(
-        latchd::client::Client,
-        String,
-        Box<Option<latchd::client::Guard>>,
-    ),
+struct Reqwest {
+    http: reqwest::Client,
+    url: String,
 }
 
-impl Client for Library {
+impl Client for Reqwest {
     async fn acquire(&mut self) -> Option<u64> {
-        match self {
-            Self::Reqwest(http, url) => {
-                _ = http
-                    .post(&*url)
-                    .send()
-                    .await
-                    .unwrap()
-                    .error_for_status()
-                    .unwrap()
-                    .bytes()
-                    .await
-            }
-            Self::Latchd(client, key, guard) => {
-                **guard = Some(client.lock([key], Default::default()).await.unwrap())
-            }
-        }
+        let response = self.http.post(&self.url).send().await.unwrap();
+        response.error_for_status().unwrap().bytes().await.unwrap();
         None
     }
 
     async fn release(&mut self) {
-        match self {
-            Self::Reqwest(http, url) => {
-                _ = http
-                    .delete(&*url)
-                    .send()
-                    .await
-                    .unwrap()
-                    .error_for_status()
-                    .unwrap()
-            }
-            Self::Latchd(_, _, guard) => guard.take().unwrap().release().await.unwrap(),
-        }
+        let response = self.http.delete(&self.url).send().await.unwrap();
+        response.error_for_status().unwrap();
     }
 }
 
@@ -118,7 +90,6 @@ pub async fn compare() {
         "one list of 100 among 100,000",
         "reqwest, HTTP/1.1",
         "reqwest, HTTP/2",
-        "the Rust client's guard",
     ];
     for store in [Store::File, Store::Redis] {
         let rows: Vec<_> = rows
@@ -180,7 +151,7 @@ async fn interface(store: Store, row: &str) -> Outcome {
         first.ok(format_args!("GET /locks/k"), "").await;
     }
     let (port, url) = (server.nodes[0].port, &server.nodes[0].url);
-    if row.starts_with("reqwest") || row.contains("Rust") {
+    if row.starts_with("reqwest") {
         let builder = reqwest::Client::builder().no_proxy();
         let http = if row.ends_with("HTTP/2") {
             builder.http2_prior_knowledge()
@@ -189,13 +160,9 @@ async fn interface(store: Store, row: &str) -> Outcome {
         }
         .build()
         .unwrap();
-        let own = latchd::client::Client::new(url).unwrap();
-        let client = |n| match row.contains("Rust") {
-            true => Library::Latchd(own.clone(), format!("key{n}"), Box::default()),
-            false => Library::Reqwest(
-                http.clone(),
-                format!("{url}/locks/key{n}?lease={}", uuid::Uuid::new_v4()),
-            ),
+        let client = |n| Reqwest {
+            http: http.clone(),
+            url: format!("{url}/locks/key{n}?lease={}", uuid::Uuid::new_v4()),
         };
         return measure(&server, (0..64).map(client).collect(), false).await;
     }

@@ -1,12 +1,13 @@
-//! The benchmark: `cargo bench -- [peers] [kinds] [interfaces] [growth] [soak] [WORD…]`.
+//! The benchmark: `cargo bench -- [peers] [libraries] [kinds] [interfaces] [growth] [soak] [WORD…]`.
 //!
-//! With no section it runs `peers` and `kinds`. Other words keep only the rows that have them.
+//! With no section it runs the first three. Other words keep only the rows that have them.
 //! Everything runs on loopback, for a fixed time. docs/performance.md has the method.
 
 mod clients;
 mod growth;
 mod interfaces;
 mod kinds;
+mod libraries;
 mod load;
 mod peers;
 mod postgres;
@@ -20,7 +21,14 @@ mod servers;
 mod support;
 mod wire;
 
-const SECTIONS: [&str; 5] = ["peers", "kinds", "interfaces", "growth", "soak"];
+const SECTIONS: [&str; 6] = [
+    "peers",
+    "libraries",
+    "kinds",
+    "interfaces",
+    "growth",
+    "soak",
+];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -42,7 +50,7 @@ async fn main() {
         .filter(|section| arguments.iter().any(|given| given == section))
         .collect();
     for section in if named.is_empty() {
-        &SECTIONS[..2]
+        &SECTIONS[..3]
     } else {
         &named
     } {
@@ -51,6 +59,7 @@ async fn main() {
                 peers::compare().await;
                 postgres::compare().await
             }
+            "libraries" => libraries::compare().await,
             "kinds" => kinds::scale().await,
             "interfaces" => interfaces::compare().await,
             "growth" => growth::measure().await,

@@ -16,7 +16,7 @@ use super::{
     transport::{Patience, Transport},
 };
 use crate::{
-    api::{EventParams, Holder, ListParams, LockPage, LockState},
+    api::{Code, EventParams, Holder, ListParams, LockPage, LockState},
     lock::{Key, Lease},
 };
 
@@ -114,6 +114,18 @@ impl Client {
     /// Ends the holder of `key` that has `fence`. It needs the role `admin`.
     pub async fn force(&self, key: &Key, fence: u64) -> Result<(), Error> {
         calls::force(&self.transport, key, fence).await
+    }
+
+    /// Ends everyone who holds `key` now. It goes by their fences, so no retry can end a successor.
+    pub async fn force_all(&self, key: &Key) -> Result<(), Error> {
+        for holder in self.inspect(key).await?.holders {
+            match self.force(key, holder.fence).await {
+                // It has let go meanwhile.
+                Err(error) if error.code() == Some(Code::NotHeld) => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(())
     }
 
     /// Who holds `key`, and how many wait for it.

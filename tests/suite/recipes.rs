@@ -1,12 +1,11 @@
-//! Runs the shell blocks of `docs/recipes.md` as written, and the examples in other languages.
+//! Runs the shell blocks of `docs/recipes.md` as written.
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
 use futures_util::future::join_all;
-use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use crate::support::{Node, Process, Proxy, Traffic, binary, free_port, project, run, until};
+use crate::support::{Node, Process, binary, project, run, until};
 
 struct Kitchen {
     node: Node,
@@ -146,57 +145,4 @@ async fn a_stuck_lock_is_broken() {
             .contains("pipeline-7")
     );
     assert!(!kitchen.node.is_locked("deploy/prod").await);
-}
-
-#[tokio::test]
-async fn the_python_example_retries_renews_and_checks_its_fence() {
-    backend_example("python3", "examples/python/order_lock.py").await;
-}
-
-#[tokio::test]
-async fn the_node_example_retries_renews_and_checks_its_fence() {
-    backend_example("node", "examples/node/order-lock.js").await;
-}
-
-async fn backend_example(interpreter: &str, script: &str) {
-    let (node, folder) = (Node::memory().await, TempDir::new().unwrap());
-    let lossy = Proxy::to(node.port).await;
-    lossy.set(Traffic::RepliesLost);
-    let request = |urls: &str, seconds_of_work| {
-        let mut command = Command::new(interpreter);
-        command
-            .arg(project(script))
-            .arg(folder.path().join("shop.db"))
-            .args(["42", seconds_of_work]);
-        Process::spawn(command.env("LATCHD_URL", urls).env("LOCK_TTL_MS", "1500"))
-    };
-
-    // The first outlasts its term, and each request of the second is carried out twice.
-    let mut slow = request(&node.url, "2.5");
-    slow.says("has 0 items").await;
-    let mut retried = request(
-        &format!(
-            "http://127.0.0.1:{},{},{}",
-            free_port(),
-            lossy.url("http"),
-            node.url
-        ),
-        "0",
-    );
-    slow.ended().await.ok();
-    assert!(retried.ended().await.ok().contains("has 1 items"));
-
-    let mut paused = request(&node.url, "2");
-    paused.says("has 2 items").await;
-    paused.signal(Signal::SIGSTOP);
-    request(&node.url, "0").ended().await.ok();
-    paused.signal(Signal::SIGCONT);
-    paused.ended().await.fails(1, "the fence is stale");
-    assert!(
-        request(&node.url, "0")
-            .ended()
-            .await
-            .ok()
-            .contains("has 3 items")
-    );
 }
