@@ -12,7 +12,7 @@ use super::{
     unsettled::Unsettled,
 };
 use crate::{
-    api::{AcquireParams, Code, Holder, Span},
+    api::{AcquireParams, Code, Holder, Problem, Span},
     lock::{Key, Lease, Mode, Owner},
 };
 
@@ -42,6 +42,16 @@ pub struct Options {
     pub fail_open: bool,
     /// The lease's id, to collect a grant that an earlier process may have been given.
     pub lease: Option<Lease>,
+    /// Take any this many of the keys, and not all.
+    pub pick: Option<u32>,
+    /// A waiter with a higher one is served first: -1000 to 1000.
+    pub priority: Option<i32>,
+    /// End the wait of the earlier waiters that also set this, with [`Code::Superseded`].
+    pub supersede: bool,
+    /// With `limit`: count as this many holders.
+    pub weight: Option<u32>,
+    /// The lock ends this long after the grant, however it is renewed.
+    pub max_hold: Option<Duration>,
 }
 
 impl Options {
@@ -56,7 +66,12 @@ impl Options {
             limit: self.limit,
             min_hold: self.min_hold.map(Span),
             fail_open: self.fail_open.then_some(true),
-            ..AcquireParams::default()
+            pick: self.pick,
+            priority: self.priority,
+            supersede: self.supersede.then_some(true),
+            weight: self.weight,
+            max_hold: self.max_hold.map(Span),
+            keep_place: None,
         }
     }
 }
@@ -101,11 +116,15 @@ async fn wait_in_slices<Sending: Future<Output = Result<Held, Error>>>(
     let give_up = wait.map_or(Moment::NEVER, |wait| Moment::now() + wait);
     // Most keys are free, and a try that does not wait can go in a batch.
     let mut longest = Duration::ZERO;
+    let mut keeps_places = true;
     loop {
         let left = give_up.remaining();
         let queued = params.ticket.is_some();
         let slice = left.min(longest);
         params.wait = (!slice.is_zero()).then_some(Span(slice));
+        // Nobody may overtake between two slices, and nobody must be held up after the last.
+        let queues = queued || !slice.is_zero();
+        params.keep_place = (queues && keeps_places).then_some(slice < left);
 
         let mut patience = Patience::default();
         patience.each += slice;
@@ -126,9 +145,18 @@ async fn wait_in_slices<Sending: Future<Output = Result<Held, Error>>>(
                 params.ticket = problem.ticket;
                 longest = SLICE;
             }
+            Err(Error::Refused(problem)) if keeps_places && is_from_version_0_1(&problem) => {
+                keeps_places = false;
+            }
             // The queue is full, which is one more thing to wait for.
             Err(error) if error.code() == Some(Code::LimitReached) && !give_up.has_passed() => {}
             outcome => return outcome,
         }
     }
+}
+
+fn is_from_version_0_1(problem: &Problem) -> bool {
+    problem
+        .detail
+        .starts_with("`keep_place` is not a parameter")
 }

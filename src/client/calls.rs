@@ -13,10 +13,10 @@ use super::{
 };
 use crate::{
     api::{
-        AcquireParams, Call, Code, Grant, ListParams, LockPage, LockState, Op, ReleaseParams,
-        RenewParams, SetGrant, Span, Target,
+        AcquireParams, Call, Code, Grant, HistoryPage, HistoryParams, InspectParams, ListParams,
+        LockPage, LockState, Op, Problem, ReleaseParams, RenewParams, SetGrant, Span, Target,
     },
-    lock::{Key, Lease},
+    lock::{End, Key, Lease},
 };
 
 pub async fn acquire(
@@ -25,7 +25,9 @@ pub async fn acquire(
     params: AcquireParams,
     patience: Patience,
 ) -> Result<Held, Error> {
-    obtain_grant(transport, keys, Op::Acquire(params), patience).await
+    let max_hold = params.max_hold.map(|Span(length)| length);
+    let held = obtain_grant(transport, keys, Op::Acquire(params), patience).await?;
+    Ok(Held { max_hold, ..held })
 }
 
 pub async fn renew(
@@ -56,18 +58,28 @@ pub async fn release(
     delete(transport, keys, params).await
 }
 
-pub async fn force(transport: &Transport, key: &Key, fence: u64) -> Result<(), Error> {
+pub async fn force(
+    transport: &Transport,
+    key: &Key,
+    fence: u64,
+    reason: Option<&str>,
+) -> Result<(), Error> {
     let params = ReleaseParams {
         force: Some(true),
         fence: Some(fence),
+        reason: reason.map(Into::into),
         ..ReleaseParams::default()
     };
     delete(transport, slice::from_ref(key), params).await
 }
 
-pub async fn inspect(transport: &Transport, key: &Key) -> Result<LockState, Error> {
+pub async fn inspect(
+    transport: &Transport,
+    key: &Key,
+    params: &InspectParams,
+) -> Result<LockState, Error> {
     let path = lock_path(key);
-    let request = |node: &Node| node.request(Method::GET, &path);
+    let request = |node: &Node| node.request(Method::GET, &path).query(params);
     let state: LockState = transport.send(Patience::default(), request).await?.json()?;
     check_keys(slice::from_ref(key), slice::from_ref(&state.key))?;
     Ok(state)
@@ -78,17 +90,28 @@ pub async fn list(transport: &Transport, params: &ListParams) -> Result<LockPage
     transport.send(Patience::default(), request).await?.json()
 }
 
+pub async fn history(transport: &Transport, params: &HistoryParams) -> Result<HistoryPage, Error> {
+    let request = |node: &Node| node.request(Method::GET, "/history").query(params);
+    transport.send(Patience::default(), request).await?.json()
+}
+
 async fn delete(transport: &Transport, keys: &[Key], params: ReleaseParams) -> Result<(), Error> {
+    let forces = params.force == Some(true);
+    let meant = if forces { End::Forced } else { End::Released };
     let call = Call {
         op: Op::Release(params),
         target: placement::target(keys),
     };
     let reply = transport.call(Patience::default(), call).await?;
     match reply.check() {
-        // An earlier try, whose reply was lost, has done it.
-        Err(error) if reply.repeated && error.code() == Some(Code::NotHeld) => Ok(()),
+        Err(Error::Refused(problem)) if reply.repeated && may_have_ended(&problem, meant) => Ok(()),
         outcome => outcome,
     }
+}
+
+/// Whether an earlier try, whose reply was lost, can be what ended the lease.
+fn may_have_ended(problem: &Problem, meant: End) -> bool {
+    problem.code == Code::NotHeld && problem.end.is_none_or(|end| end == meant)
 }
 
 async fn obtain_grant(
@@ -97,7 +120,12 @@ async fn obtain_grant(
     op: Op,
     patience: Patience,
 ) -> Result<Held, Error> {
-    let target = placement::target(asked);
+    let picks = matches!(&op, Op::Acquire(params) if params.pick.is_some());
+    let target = if picks {
+        Target::Keys(asked.to_vec())
+    } else {
+        placement::target(asked)
+    };
     let one_key = matches!(target, Target::Key(_));
     let reply = transport.call(patience, Call { op, target }).await?;
     let (keys, fences, term) = if one_key {
@@ -109,14 +137,21 @@ async fn obtain_grant(
         let fences = keys.iter().map(fence_of).collect();
         (keys, fences, term)
     };
-    check_keys(asked, &keys)?;
+    if !(picks && is_choice_among(asked, &keys)) {
+        check_keys(asked, &keys)?;
+    }
     let deadline = reply.sent + Duration::from_millis(term.waited_ms + term.ttl_ms);
     Ok(Held {
         keys,
         fences,
         term,
         deadline,
+        max_hold: None,
     })
+}
+
+fn is_choice_among(sent: &[Key], answered: &[Key]) -> bool {
+    !answered.is_empty() && answered.iter().all(|key| sent.contains(key))
 }
 
 /// Fails unless the reply is about the keys that were sent, duplicates aside.

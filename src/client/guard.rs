@@ -2,46 +2,28 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::watch, task::JoinHandle, time::sleep};
+use tokio::{sync::watch, task::JoinHandle};
 
 use super::{
-    calls,
     clock::Moment,
     error::Error,
     held::Held,
+    loss::{Ending, Loss},
     releaser::Releaser,
+    renewals::{Standing, keep_renewing, notice, renew},
     transport::{Patience, Transport},
 };
-use crate::api::Code;
 
 /// The term that the service gives by default.
 const DEFAULT_TTL: Duration = Duration::from_secs(30);
-/// A force shows only in a renewal, so even a long lease is renewed this often.
-const LONGEST_RENEWAL_PAUSE: Duration = Duration::from_secs(1);
-/// The most notice that a holder gets before an unrenewed term ends.
-const LONGEST_NOTICE: Duration = Duration::from_secs(5);
-
-/// The end of the term, or why there is none.
-type Deadline = Result<Moment, Loss>;
 
 /// A held lock. It renews itself in the background, and is released when dropped.
 pub struct Guard {
     held: Held,
     ttl: Duration,
-    deadline: watch::Receiver<Deadline>,
+    standing: watch::Receiver<Standing>,
     renewals: JoinHandle<()>,
     releaser: Option<Releaser>,
-}
-
-/// Why a guard can no longer be relied on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Loss {
-    /// The service says that the lease has ended. Someone else may hold the lock already.
-    #[error("the lease was forced or has expired")]
-    Ended,
-    /// No renewal got through, and the term is nearly over: stop by [`Guard::deadline`].
-    #[error("no renewal got through in time")]
-    Unrenewed,
 }
 
 impl Guard {
@@ -50,7 +32,8 @@ impl Guard {
         mut held: Held,
         ttl: Option<Duration>,
     ) -> Result<Self, Error> {
-        let ttl = ttl.unwrap_or(DEFAULT_TTL);
+        let longest = held.max_hold.unwrap_or(Duration::MAX);
+        let ttl = ttl.unwrap_or(DEFAULT_TTL).min(longest);
         if held.term.degraded {
             // It excludes nobody, so there is nothing to renew and nothing to lose.
             held.deadline = Moment::NEVER;
@@ -72,7 +55,8 @@ impl Guard {
         lease: &crate::lock::Lease,
         ttl: Duration,
     ) -> Result<Self, Error> {
-        let held = calls::renew(transport, keys, lease, Some(ttl), Patience::default()).await?;
+        let held =
+            super::calls::renew(transport, keys, lease, Some(ttl), Patience::default()).await?;
         Ok(Self::start(transport, held, ttl, None))
     }
 
@@ -82,12 +66,12 @@ impl Guard {
         ttl: Duration,
         releaser: Option<Releaser>,
     ) -> Self {
-        let (report, deadline) = watch::channel(Ok(held.deadline));
+        let (report, standing) = watch::channel(Standing::Until(held.deadline, Loss::Unrenewed));
         let renewals = tokio::spawn(keep_renewing(transport.clone(), held.clone(), ttl, report));
         Self {
             held,
             ttl,
-            deadline,
+            standing,
             renewals,
             releaser,
         }
@@ -110,7 +94,10 @@ impl Guard {
 
     /// The lock is held at least until then, unless it is forced.
     pub fn deadline(&self) -> Moment {
-        self.deadline.borrow().unwrap_or_else(|_| Moment::now())
+        match *self.standing.borrow() {
+            Standing::Until(deadline, _) => deadline,
+            Standing::Ended(_) => Moment::now(),
+        }
     }
 
     /// How long before its deadline an unrenewed lock counts as lost: a quarter of the term, 5 s at most.
@@ -120,9 +107,19 @@ impl Guard {
 
     /// Why the lock is lost, if it is. It goes by this machine's clock, so it needs no answer from anyone.
     pub fn loss(&self) -> Option<Loss> {
-        match *self.deadline.borrow() {
-            Ok(deadline) => (deadline.remaining() <= self.notice()).then_some(Loss::Unrenewed),
-            Err(loss) => Some(loss),
+        match *self.standing.borrow() {
+            Standing::Until(deadline, loss) => {
+                (deadline - self.notice()).has_passed().then_some(loss)
+            }
+            Standing::Ended(_) => Some(Loss::Ended),
+        }
+    }
+
+    /// After [`Loss::Ended`]: how, by whom and why, if the service has said.
+    pub fn ending(&self) -> Option<Ending> {
+        match &*self.standing.borrow() {
+            Standing::Until(..) => None,
+            Standing::Ended(ending) => ending.as_deref().cloned(),
         }
     }
 
@@ -140,13 +137,10 @@ impl Guard {
         if let Some(loss) = self.loss() {
             return Err(loss);
         }
-        let mut deadline = self.deadline.clone();
-        let changed = async {
-            deadline
-                .wait_for(|latest| *latest != Ok(known))
-                .await
-                .is_ok()
-        };
+        let mut standing = self.standing.clone();
+        let is_new =
+            |latest: &Standing| !matches!(latest, Standing::Until(end, _) if *end == known);
+        let changed = async { standing.wait_for(is_new).await.is_ok() };
         tokio::select! {
             // It is false if the renewals have stopped, and then only the time is left to wait for.
             true = changed => {}
@@ -172,60 +166,4 @@ impl Drop for Guard {
     fn drop(&mut self) {
         self.renewals.abort();
     }
-}
-
-async fn keep_renewing(
-    transport: Arc<Transport>,
-    mut held: Held,
-    ttl: Duration,
-    report: watch::Sender<Deadline>,
-) {
-    if held.term.degraded {
-        return;
-    }
-    loop {
-        sleep(transport.until_next_beat(LONGEST_RENEWAL_PAUSE.min(ttl / 5))).await;
-        let give_up = held.deadline - notice(ttl);
-        let left = give_up.remaining();
-        let patience = Patience {
-            // Short enough that a silent node leaves time to try the next.
-            each: Patience::default().each.min(left / 3),
-            overall: left,
-        };
-        // Boxed, as most locks are released before their first renewal.
-        let renewal = Box::pin(renew(&transport, &held, ttl, patience));
-        let outcome = tokio::select! {
-            biased;
-            () = give_up.passed() => return,
-            outcome = renewal => outcome,
-        };
-        match outcome {
-            // By now the holder may have been told of a loss, which a late renewal must not undo.
-            _ if give_up.has_passed() => return,
-            Ok(renewed) => {
-                held.deadline = renewed.deadline;
-                report.send(Ok(held.deadline)).ok();
-            }
-            Err(error) if error.code() == Some(Code::NotHeld) => {
-                report.send(Err(Loss::Ended)).ok();
-                return;
-            }
-            // Perhaps only this node says no, as when its auth file is behind the others.
-            Err(_) => transport.skip_node(),
-        }
-    }
-}
-
-async fn renew(
-    transport: &Transport,
-    held: &Held,
-    ttl: Duration,
-    patience: Patience,
-) -> Result<Held, Error> {
-    calls::renew(transport, &held.keys, &held.term.lease, Some(ttl), patience).await
-}
-
-/// How long before the end of an unrenewed term its holder is told.
-fn notice(ttl: Duration) -> Duration {
-    LONGEST_NOTICE.min(ttl / 4)
 }

@@ -16,7 +16,10 @@ use super::{
     transport::{Patience, Transport},
 };
 use crate::{
-    api::{Code, EventParams, Holder, ListParams, LockPage, LockState},
+    api::{
+        Code, EventParams, HistoryPage, HistoryParams, Holder, InspectParams, ListParams, LockPage,
+        LockState,
+    },
     lock::{Key, Lease},
 };
 
@@ -113,13 +116,22 @@ impl Client {
 
     /// Ends the holder of `key` that has `fence`. It needs the role `admin`.
     pub async fn force(&self, key: &Key, fence: u64) -> Result<(), Error> {
-        calls::force(&self.transport, key, fence).await
+        self.force_with(key, Some(fence), None).await
     }
 
-    /// Ends everyone who holds `key` now. It goes by their fences, so no retry can end a successor.
-    pub async fn force_all(&self, key: &Key) -> Result<(), Error> {
+    /// Like [`Client::force`], with a `reason` for the holder and the history. With no `fence` it
+    /// ends everyone who holds `key` now, each by their fence, so that no retry can end a successor.
+    pub async fn force_with(
+        &self,
+        key: &Key,
+        fence: Option<u64>,
+        reason: Option<&str>,
+    ) -> Result<(), Error> {
+        if let Some(fence) = fence {
+            return calls::force(&self.transport, key, fence, reason).await;
+        }
         for holder in self.inspect(key).await?.holders {
-            match self.force(key, holder.fence).await {
+            match calls::force(&self.transport, key, holder.fence, reason).await {
                 // It has let go meanwhile.
                 Err(error) if error.code() == Some(Code::NotHeld) => {}
                 outcome => outcome?,
@@ -130,7 +142,16 @@ impl Client {
 
     /// Who holds `key`, and how many wait for it.
     pub async fn inspect(&self, key: &Key) -> Result<LockState, Error> {
-        match calls::inspect(&self.transport, key).await {
+        self.inspect_with(key, &InspectParams::default()).await
+    }
+
+    /// Like [`Client::inspect`], and it can also show who waits.
+    pub async fn inspect_with(
+        &self,
+        key: &Key,
+        params: &InspectParams,
+    ) -> Result<LockState, Error> {
+        match calls::inspect(&self.transport, key, params).await {
             // That route has the key in its path. A stream has it in its query, and opens with the same state.
             Err(error) if !survives_in_path(key) => self.first_state(key).await.ok_or(error),
             outcome => outcome,
@@ -140,6 +161,11 @@ impl Client {
     /// One page of the taken keys.
     pub async fn list(&self, params: &ListParams) -> Result<LockPage, Error> {
         calls::list(&self.transport, params).await
+    }
+
+    /// One page of the leases that have ended, the latest first.
+    pub async fn history(&self, params: &HistoryParams) -> Result<HistoryPage, Error> {
+        calls::history(&self.transport, params).await
     }
 
     /// Follows a key, a prefix or everything. No event after this returns is missed in silence.

@@ -33,9 +33,11 @@ mod events;
 mod guard;
 mod handle;
 mod held;
+mod loss;
 mod node;
 mod placement;
 mod releaser;
+mod renewals;
 mod reply;
 mod transport;
 mod unsettled;
@@ -48,7 +50,8 @@ pub use self::{
     config::Config,
     error::Error,
     events::{Event, Events},
-    guard::{Guard, Loss},
+    guard::Guard,
     handle::Client,
     held::Held,
+    loss::{Ending, Loss},
 };

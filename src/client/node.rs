@@ -15,8 +15,7 @@ use super::config::Config;
 use crate::lock::Invalid;
 
 pub struct Node {
-    /// With no slash at its end.
-    url: String,
+    url: Url,
     /// The proxy that the environment names for it, without its password.
     proxy: Option<String>,
     token: Option<String>,
@@ -38,7 +37,7 @@ impl Node {
             };
             Ok(Self {
                 http: pool.clone(),
-                url: url.as_str().trim_end_matches('/').into(),
+                url: url.clone(),
                 proxy,
                 token: token.clone(),
             })
@@ -48,7 +47,10 @@ impl Node {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}{path}", self.url));
+        // Parsing a whole URL would be a tenth of the work of a call.
+        let mut url = self.url.clone();
+        url.set_path(&[self.url.path().trim_end_matches('/'), path].concat());
+        let request = self.http.request(method, url);
         match &self.token {
             Some(token) => request.bearer_auth(token),
             None => request,
@@ -58,9 +60,10 @@ impl Node {
 
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let url = self.url.as_str().trim_end_matches('/');
         match &self.proxy {
-            Some(proxy) => write!(f, "{} through the proxy {proxy}", self.url),
-            None => f.write_str(&self.url),
+            Some(proxy) => write!(f, "{url} through the proxy {proxy}"),
+            None => f.write_str(url),
         }
     }
 }

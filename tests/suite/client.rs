@@ -1,16 +1,17 @@
-//! The Rust client's batches, and what it leaves behind when it is cancelled.
+//! The Rust client: its batches, its waits, and what it leaves behind when it is cancelled.
 
-use std::time::Duration;
+use std::{process::Command, time::Duration};
 
 use futures_util::future::join_all;
 use latchd::{
     api::Code,
-    client::{Client, Guard, Options},
+    client::{Client, Guard, Loss, Moment, Options},
+    lock::End,
 };
 use nix::sys::signal::Signal;
 use tokio::time::{sleep, timeout};
 
-use crate::support::{Node, Proxy, Traffic, until};
+use crate::support::{Node, Proxy, Traffic, project, until};
 
 async fn answered(node: &Node, operation: &str) -> f64 {
     let name = format!(r#"requests_total{{operation="{operation}",outcome="ok"}}"#);
@@ -134,4 +135,96 @@ async fn an_acquire_that_is_cancelled_on_its_way_leaves_no_lease() {
         client.flush().await;
         assert!(node.list("").await.concat().is_empty(), "round {round}");
     }
+}
+
+fn waiting(millis: u64) -> Options {
+    Options {
+        wait: Some(Duration::from_millis(millis)),
+        ..Options::default()
+    }
+}
+
+#[tokio::test]
+async fn nobody_overtakes_between_two_slices_or_is_held_up_after_the_last() {
+    let node = Node::memory().await;
+    let far = Proxy::to(node.port).await;
+    far.set(Traffic::Delayed(Duration::from_millis(50)));
+    let client = Client::new(&far.url("http")).unwrap();
+    node.take("k?mode=shared&ttl=1h").await;
+
+    let writer = client.lock(["k"], waiting(3000));
+    let readers = async {
+        node.has_waiting("k", 1).await;
+        let two_slices_on = Moment::now() + Duration::from_millis(1600);
+        while !two_slices_on.has_passed() {
+            node.post("k?mode=shared").await.is(409);
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    let (outcome, ()) = tokio::join!(writer, readers);
+    assert_eq!(outcome.err().unwrap().code(), Some(Code::Locked));
+    node.take("k?mode=shared").await;
+
+    tokio::select! {
+        _ = client.lock(["k"], Options::default()) => panic!("the readers still have it"),
+        () = node.has_waiting("k", 1) => {}
+    }
+    client.flush().await;
+    node.take("k?mode=shared").await;
+}
+
+#[tokio::test]
+async fn a_guard_renews_and_releases_only_the_keys_that_it_picked() {
+    let node = Node::memory().await;
+    let client = Client::new(&node.url).unwrap();
+    let one = Options {
+        pick: Some(1),
+        ..waiting(0)
+    };
+    let first = client.lock(["a"], one.clone()).await.unwrap();
+    let second = client.lock(["a", "b", "c"], one).await.unwrap();
+    assert_eq!(second.held().keys, ["b".parse().unwrap()]);
+    second.renewed(second.deadline()).await.unwrap();
+    release_all(vec![first, second]).await;
+}
+
+#[tokio::test]
+async fn a_loss_says_why() {
+    let node = Node::memory().await;
+    let client = Client::new(&node.url).unwrap();
+    let capped = Options {
+        max_hold: Some(Duration::from_secs(3)),
+        ..Options::default()
+    };
+    let guard = client.lock(["capped"], capped).await.unwrap();
+    assert_eq!(guard.lost().await, Loss::MaxHold);
+    assert!(node.is_locked("capped").await, "there is time to stop");
+    assert!(answered(&node, "renew").await <= 5.0);
+
+    let guard = client.lock(["k"], Options::default()).await.unwrap();
+    let key = &guard.held().keys[0];
+    client.force_with(key, None, Some("stuck")).await.unwrap();
+    assert_eq!(guard.lost().await, Loss::Ended);
+    let ending = guard.ending().unwrap();
+    assert_eq!(
+        (ending.end, ending.reason.as_deref()),
+        (End::Forced, Some("stuck"))
+    );
+}
+
+#[tokio::test]
+async fn it_works_against_version_0_1() {
+    let mut command = Command::new(project("target/latchd-0.1.0"));
+    let node = Node::launch(command.args(["serve", "--store", "memory"])).await;
+    let client = Client::new(&node.url).unwrap();
+    let guards = lock_many(&client, 20, &Options::default()).await;
+    guards[0].renewed(guards[0].deadline()).await.unwrap();
+    let busy = client.lock(["k/0"], waiting(400)).await;
+    assert_eq!(busy.err().unwrap().code(), Some(Code::Locked));
+
+    let (next, ()) = tokio::join!(client.lock(["k/0"], Options::default()), async {
+        node.has_waiting("k/0", 1).await;
+        release_all(guards).await;
+    });
+    next.unwrap().release().await.unwrap();
 }

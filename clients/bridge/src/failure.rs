@@ -2,7 +2,7 @@
 
 use latchd::{
     api::{Code, Holder, Problem},
-    client::{Error, Loss},
+    client::{Ending, Error, Loss},
     lock::{Invalid, Key},
 };
 use serde::Serialize;
@@ -17,6 +17,8 @@ pub struct Failure {
     key: Option<Key>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     holders: Vec<Holder>,
+    #[serde(flatten)]
+    ending: Option<Box<Ending>>,
 }
 
 /// Which of the host's classes it becomes.
@@ -31,10 +33,12 @@ enum Kind {
 }
 
 impl Failure {
-    pub fn lost(key: &Key, loss: Loss) -> Self {
+    pub fn lost(key: &Key, loss: Loss, ending: Option<Ending>) -> Self {
+        let why = ending.as_ref().map_or(loss.to_string(), Ending::to_string);
         Self {
             key: Some(key.clone()),
-            ..Self::new(Kind::Lost, format!("the lock on {key:?} is lost: {loss}"))
+            ending: ending.map(Box::new),
+            ..Self::new(Kind::Lost, format!("the lock on {key:?} is lost: {why}"))
         }
     }
 
@@ -45,6 +49,7 @@ impl Failure {
             code: None,
             key: None,
             holders: Vec::new(),
+            ending: None,
         }
     }
 }
@@ -73,6 +78,11 @@ impl From<Problem> for Failure {
         let holders = problem.holders.unwrap_or_default();
         let (kind, message) = match (problem.code, &problem.key) {
             (Code::Locked, Some(key)) => (Kind::Busy, format!("{key:?} is {}", who(&holders))),
+            (Code::Superseded, _) => (Kind::Busy, problem.detail),
+            (Code::Withdrawn, Some(key)) => (
+                Kind::Busy,
+                format!("the wait for {key:?} was withdrawn, by a release of its lease"),
+            ),
             (Code::InvalidRequest, _) => (Kind::Invalid, problem.detail),
             _ => (Kind::Refused, problem.detail),
         };
@@ -82,6 +92,7 @@ impl From<Problem> for Failure {
             code: Some(problem.code),
             key: problem.key,
             holders,
+            ending: None,
         }
     }
 }

@@ -92,5 +92,9 @@ impl Slot {
 }
 
 pub fn loss_of(guard: &Guard) -> Option<Failure> {
-    Some(Failure::lost(&guard.held().keys[0], guard.loss()?))
+    Some(Failure::lost(
+        &guard.held().keys[0],
+        guard.loss()?,
+        guard.ending(),
+    ))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use latchd::{
     api::Code,
-    client::{Client, Guard, Loss},
+    client::{Client, Ending, Guard, Loss},
 };
 
 use crate::{
@@ -34,7 +34,7 @@ pub async fn run(service: &Service, request: LockRequest, reply: &Address, mut o
         biased;
         order = orders.next() => order,
         loss = guard.lost(), if request.watch => {
-            reply.report_loss(Failure::lost(&held.keys[0], loss));
+            reply.report_loss(Failure::lost(&held.keys[0], loss, guard.ending()));
             orders.next().await
         }
     };
@@ -54,7 +54,9 @@ async fn release(guard: Guard) -> Result<(), Failure> {
     }
     let key = guard.held().keys[0].clone();
     match Box::pin(guard.release()).await {
-        Err(error) if error.code() == Some(Code::NotHeld) => Err(Failure::lost(&key, Loss::Ended)),
+        Err(error) if error.code() == Some(Code::NotHeld) => {
+            Err(Failure::lost(&key, Loss::Ended, Ending::of(&error)))
+        }
         outcome => Ok(outcome?),
     }
 }

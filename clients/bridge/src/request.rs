@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use latchd::{
-    api::{EventParams, ListParams},
+    api::{EventParams, HistoryParams, ListParams},
     client::Options,
     lock::{Invalid, Key, Lease, Mode, Owner},
 };
@@ -13,9 +13,17 @@ use serde::Deserialize;
 #[serde(rename_all = "lowercase", deny_unknown_fields)]
 pub enum Request {
     Lock(LockRequest),
-    Inspect { key: Key },
+    Inspect {
+        key: Key,
+        waiters: Option<bool>,
+    },
+    History(HistoryParams),
     List(ListParams),
-    Force { key: Key, fence: Option<u64> },
+    Force {
+        key: Key,
+        fence: Option<u64>,
+        reason: Option<String>,
+    },
     Events(EventParams),
 }
 
@@ -39,6 +47,11 @@ pub struct HostOptions {
     min_hold: Option<Millis>,
     fail_open: Option<bool>,
     lease: Option<Lease>,
+    pick: Option<u32>,
+    priority: Option<i32>,
+    supersede: Option<bool>,
+    weight: Option<u32>,
+    max_hold: Option<Millis>,
 }
 
 #[derive(Deserialize)]
@@ -73,6 +86,11 @@ impl HostOptions {
             min_hold: self.min_hold.map(duration),
             fail_open: self.fail_open == Some(true),
             lease: self.lease,
+            pick: self.pick,
+            priority: self.priority,
+            supersede: self.supersede == Some(true),
+            weight: self.weight,
+            max_hold: self.max_hold.map(duration),
         }
     }
 }

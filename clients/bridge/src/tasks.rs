@@ -1,6 +1,9 @@
 //! Carries out a job on the engine's thread.
 
-use latchd::{api::EventParams, client::Client};
+use latchd::{
+    api::{EventParams, InspectParams},
+    client::Client,
+};
 use tokio::sync::watch;
 
 use crate::{
@@ -31,12 +34,17 @@ async fn carry_out(service: &Service, request: &str, reply: &Address, orders: Or
     // The rare kinds are boxed, so that a lock does not carry room for them.
     match Request::parse(request) {
         Ok(Request::Lock(request)) => lock::run(service, request, reply, orders).await,
-        Ok(Request::Inspect { key }) => reply.answer(Box::pin(client.inspect(&key)).await),
+        Ok(Request::Inspect { key, waiters }) => {
+            let params = InspectParams {
+                waiters: waiters.filter(|wanted| *wanted),
+            };
+            reply.answer(Box::pin(client.inspect_with(&key, &params)).await);
+        }
         Ok(Request::List(params)) => reply.answer(Box::pin(client.list(&params)).await),
-        Ok(Request::Force { key, fence }) => reply.answer(match fence {
-            Some(fence) => Box::pin(client.force(&key, fence)).await,
-            None => Box::pin(client.force_all(&key)).await,
-        }),
+        Ok(Request::History(params)) => reply.answer(Box::pin(client.history(&params)).await),
+        Ok(Request::Force { key, fence, reason }) => {
+            reply.answer(Box::pin(client.force_with(&key, fence, reason.as_deref())).await);
+        }
         Ok(Request::Events(params)) => Box::pin(follow(client, params, reply, orders)).await,
         Err(invalid) => reply.fail(invalid),
     }

@@ -5,7 +5,7 @@ import { type Grant, Held } from "./held.js";
 import { Job } from "./job.js";
 import { addon, type Service } from "./native.js";
 import { encode, type LockOptions } from "./options.js";
-import { load, type LockState } from "./records.js";
+import { load, type LockState, type PastLease } from "./records.js";
 
 /** Where the service is, and how to be let in. */
 export interface ClientOptions {
@@ -75,20 +75,25 @@ export class Client {
     return result;
   }
 
-  /** Who holds `key`, and how many wait for it. */
-  inspect(key: string): Promise<LockState> {
-    return this.#call({ inspect: { key } });
+  /** Who holds `key`, and how many wait for it. With `waiters`, also who they are. */
+  inspect(key: string, options: { waiters?: boolean } = {}): Promise<LockState> {
+    return this.#call({ inspect: { ...options, key } });
   }
 
   /** Ends the holder of `key` that has `fence`, or else all of them. It needs the role `admin`. */
-  async force(key: string, options: { fence?: number } = {}): Promise<void> {
+  async force(key: string, options: { fence?: number; reason?: string } = {}): Promise<void> {
     if (Number.isNaN(options.fence)) throw new TypeError("`fence` is NaN");
     await this.#call({ force: { ...options, key } });
   }
 
   /** The keys that are taken, in no order. With `contended`, only those that have waiters. */
-  list(filter: { prefix?: string; contended?: boolean } = {}): AsyncGenerator<LockState, void> {
+  list(filter: { prefix?: string; contains?: string; contended?: boolean } = {}): AsyncGenerator<LockState, void> {
     return this.#pages("list", "locks", filter);
+  }
+
+  /** The leases that have ended, the latest first. With `at`, those that were held then. */
+  history(filter: { key?: string; prefix?: string; at?: Date } = {}): AsyncGenerator<PastLease, void> {
+    return this.#pages("history", "leases", { ...filter, at: filter.at?.toISOString() });
   }
 
   /** Follows one key, the keys with a prefix, or all. Once it resolves, no event is missed in silence. */

@@ -1,6 +1,6 @@
 // What a call can throw. A bad argument is a `TypeError`.
 
-import { type Holder, load } from "./records.js";
+import { type End, type Holder, load } from "./records.js";
 
 /** The base of latchd's own errors. */
 export class LatchdError extends Error {
@@ -11,7 +11,7 @@ export class LatchdError extends Error {
   key?: string;
 }
 
-/** The lock was not granted within `wait`. */
+/** The lock was not granted within `wait`, or `code` is `superseded` or `withdrawn`. */
 export class Busy extends LatchdError {
   override name = "Busy";
   /** Who has the key. It is empty if only earlier waiters are in the way. */
@@ -21,6 +21,12 @@ export class Busy extends LatchdError {
 /** The lock can no longer be relied on. Someone else may have it, now or soon. */
 export class Lost extends LatchdError {
   override name = "Lost";
+  /** How the lease ended, if the service has said. */
+  declare end?: End;
+  declare endedAt?: Date;
+  /** The name of the token that forced it. */
+  declare by?: string | null;
+  declare reason?: string | null;
 }
 
 /** No node gave a definite answer in time. */

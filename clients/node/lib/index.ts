@@ -5,4 +5,4 @@ export { Busy, LatchdError, Lost, Refused, Unavailable } from "./errors.js";
 export { Events } from "./events.js";
 export { Held } from "./held.js";
 export type { LockOptions } from "./options.js";
-export type { Holder, LockEvent, LockState, Mode } from "./records.js";
+export type { End, Holder, LockEvent, LockState, Mode, PastLease, Waiter } from "./records.js";

@@ -12,6 +12,16 @@ export interface LockOptions {
   mode?: Mode;
   /** Makes it a semaphore with at most this many holders. */
   limit?: number;
+  /** With `limit`: counts as this many holders. */
+  weight?: number;
+  /** Takes any this many of the keys, and not all. `Held.keys` says which. */
+  pick?: number;
+  /** A waiter with a higher one is served first: -1000 to 1000. */
+  priority?: number;
+  /** Ends the wait of the earlier waiters that also set this. They reject with `Busy`. */
+  supersede?: boolean;
+  /** Ends the lock this long after the grant, so that a hung holder cannot keep it. */
+  maxHold?: number;
   /** Keeps the key taken this long after the grant, even if it is released sooner. */
   minHold?: number;
   /** Goes ahead with a degraded grant, which excludes nobody, if the store is unreachable. */

@@ -1,6 +1,7 @@
 // What the service says about locks.
 
 export type Mode = "exclusive" | "shared";
+export type End = "released" | "expired" | "forced";
 
 /** Someone who has a key. */
 export interface Holder {
@@ -12,6 +13,18 @@ export interface Holder {
   acquiredAt: Date;
   renewedAt: Date;
   expiresAt: Date;
+  limit: number | null;
+  weight: number;
+  /** The lease is over, and only its `minHold` is left. */
+  ended: boolean;
+}
+
+/** Someone who is queued for a key. */
+export interface Waiter {
+  owner: string | null;
+  mode: Mode;
+  priority: number;
+  waitedMs: number;
 }
 
 /** One key: who has it, and how many wait for it. */
@@ -20,11 +33,27 @@ export interface LockState {
   locked: boolean;
   holders: Holder[];
   waiting: number;
+  /** If they were asked for: the first 100, in order. */
+  waiters?: Waiter[];
+}
+
+/** A lease that has ended. */
+export interface PastLease {
+  key: string;
+  fence: number;
+  owner: string | null;
+  mode: Mode;
+  acquiredAt: Date;
+  endedAt: Date;
+  end: End;
+  /** The name of the token that forced it. */
+  by: string | null;
+  reason: string | null;
 }
 
 /** A change. After `lagged`, some may have been missed. */
 export type LockEvent =
-  | { name: "acquired" | "released" | "expired" | "forced"; key: string; fence: number; owner: string | null }
+  | { name: "acquired" | End; key: string; fence: number; owner: string | null; at: Date }
   | ({ name: "state" } & LockState)
   | { name: "lagged" | "store_up" }
   | { name: "store_down"; detail: string };

@@ -117,3 +117,24 @@ test("lists, events and force", async (t) => {
   stop.abort();
   await assert.rejects(reading, { name: "AbortError" });
 });
+
+test("pools, waiters, a maximum hold and the history", async (t) => {
+  const { locks, hasWaiting } = await startNode(t);
+  const first = await locks.lock("gpu/0", { limit: 3, weight: 2 });
+  assert.deepEqual(await locks.using(["gpu/0", "gpu/1"], { pick: 1 }, (held) => held.keys), ["gpu/1"]);
+  assert.equal((await all(locks.list({ contains: "U/0" })))[0].holders[0].weight, 2);
+
+  const old = locks.lock("gpu/0", { supersede: true, priority: -5 });
+  const superseded = assert.rejects(old, { name: "Busy", code: "superseded" });
+  await hasWaiting("gpu/0", 1);
+  assert.equal((await locks.inspect("gpu/0", { waiters: true })).waiters?.[0].priority, -5);
+  const hanging = locks.using("gpu/0", { supersede: true, maxHold: 2000 }, ({ signal }) => sleep(60_000, 0, { signal }));
+  await superseded;
+
+  await locks.force("gpu/0", { fence: first.fence, reason: "it hangs" });
+  await assert.rejects(first.release(), { name: "Lost", end: "forced", reason: "it hangs" });
+  await assert.rejects(hanging, { name: "Lost", message: /maximum hold/ });
+  const past = (await all(locks.history({ prefix: "gpu/" }))).at(-1);
+  assert.deepEqual([past?.fence, past?.end], [first.fence, "forced"]);
+  assert.deepEqual(await all(locks.history({ at: new Date(0) })), []);
+});

@@ -10,7 +10,7 @@ from ._errors import Busy, Error, Lost, Refused, Unavailable
 from ._held import Held
 from ._lock import Lock
 from ._options import Duration, Options
-from ._records import Event, Holder, LockState
+from ._records import Event, Holder, LockState, PastLease, Waiter
 from ._streams import Events, Pages
 
 __all__ = [
@@ -27,6 +27,8 @@ __all__ = [
     "Lost",
     "Options",
     "Pages",
+    "PastLease",
     "Refused",
     "Unavailable",
+    "Waiter",
 ]

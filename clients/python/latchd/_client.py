@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Unpack
 
 from . import _options
@@ -10,7 +11,7 @@ from ._jobs import call, encode
 from ._lock import Lock
 from ._native import Service
 from ._options import Options
-from ._records import LockState, load
+from ._records import LockState, PastLease, load
 from ._streams import Events, Pages
 
 
@@ -47,26 +48,40 @@ class Client:
         settings = encode(_options.encode(options)) if options else "{}"
         return Lock(self._service, f'"keys":{names},"options":{settings}')
 
-    def inspect(self, key: str) -> LockState:
-        """Who holds `key`, and how many wait for it."""
-        return load(LockState, call(self._service, "inspect", {"key": key}).wait())
+    def inspect(self, key: str, *, waiters: bool = False) -> LockState:
+        """Who holds `key`, and how many wait for it. With `waiters`, also the first 100 of those."""
+        start = call(self._service, "inspect", {"key": key, "waiters": waiters})
+        return load(LockState, start.wait())
 
-    async def inspect_async(self, key: str) -> LockState:
+    async def inspect_async(self, key: str, *, waiters: bool = False) -> LockState:
         """`inspect`, for an event loop."""
-        return load(LockState, await call(self._service, "inspect", {"key": key}).wait_async())
+        start = call(self._service, "inspect", {"key": key, "waiters": waiters})
+        return load(LockState, await start.wait_async())
 
-    def force(self, key: str, *, fence: int | None = None) -> None:
+    def force(self, key: str, *, fence: int | None = None, reason: str | None = None) -> None:
         """Ends the holder of `key` that has `fence`, or else all of them. It needs `admin`."""
-        call(self._service, "force", {"key": key, "fence": fence}).wait()
+        call(self._service, "force", {"key": key, "fence": fence, "reason": reason}).wait()
 
-    async def force_async(self, key: str, *, fence: int | None = None) -> None:
+    async def force_async(
+        self, key: str, *, fence: int | None = None, reason: str | None = None
+    ) -> None:
         """`force`, for an event loop."""
-        await call(self._service, "force", {"key": key, "fence": fence}).wait_async()
+        start = call(self._service, "force", {"key": key, "fence": fence, "reason": reason})
+        await start.wait_async()
 
-    def list(self, prefix: str | None = None, *, contended: bool = False) -> Pages[LockState]:
+    def list(
+        self, prefix: str | None = None, *, contains: str | None = None, contended: bool = False
+    ) -> Pages[LockState]:
         """The keys that are taken, in no order. With `contended`, only those that have waiters."""
-        params = {"prefix": prefix, "contended": contended, "page_size": 1000}
+        params = {"prefix": prefix, "contains": contains, "contended": contended}
         return Pages(self._service, "list", params, "locks", LockState)
+
+    def history(
+        self, key: str | None = None, *, prefix: str | None = None, at: datetime | None = None
+    ) -> Pages[PastLease]:
+        """The leases that have ended, the latest first. With `at`, those that were held then."""
+        params = {"key": key, "prefix": prefix, "at": at and at.astimezone(UTC).isoformat()}
+        return Pages(self._service, "history", params, "leases", PastLease)
 
     def events(self, key: str | None = None, *, prefix: str | None = None) -> Events:
         """Follows one key, the keys with a prefix, or all."""

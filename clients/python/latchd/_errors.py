@@ -1,8 +1,9 @@
 """What a call can raise. A bad argument is a `ValueError` or a `TypeError`."""
 
+from datetime import datetime
 from typing import Any
 
-from ._records import Holder, load
+from ._records import End, Holder, convert
 
 
 class Error(Exception):
@@ -15,7 +16,7 @@ class Error(Exception):
 
 
 class Busy(Error):
-    """The lock was not granted within `wait`."""
+    """The lock was not granted within `wait`, or `code` is `superseded` or `withdrawn`."""
 
     holders: tuple[Holder, ...] = ()
     """Who has the key. It is empty if only earlier waiters are in the way."""
@@ -23,6 +24,13 @@ class Busy(Error):
 
 class Lost(Error):
     """The lock can no longer be relied on. Someone else may have it, now or soon."""
+
+    end: End | None = None
+    """How the lease ended, if the service has said."""
+    ended_at: datetime | None = None
+    by: str | None = None
+    """The name of the token that forced it."""
+    reason: str | None = None
 
 
 class Unavailable(Error):
@@ -43,10 +51,8 @@ _KINDS: dict[str, type[Error]] = {
 
 def exception(failure: dict[str, Any]) -> Exception:
     """The exception for a failure that the native half reports."""
-    if failure["kind"] == "invalid":
-        return ValueError(failure["message"])
-    error = _KINDS[failure["kind"]](failure["message"])
-    error.code, error.key = failure.get("code"), failure.get("key")
-    if isinstance(error, Busy):
-        error.holders = tuple(load(Holder, holder) for holder in failure.get("holders", ()))
+    details = convert(failure)
+    kind, message = details.pop("kind"), details.pop("message")
+    error = ValueError(message) if kind == "invalid" else _KINDS[kind](message)
+    vars(error).update(details)
     return error

@@ -23,6 +23,16 @@ class Options(TypedDict, total=False):
     """`shared` admits other shared holders."""
     limit: int | None
     """Makes it a semaphore with at most this many holders."""
+    weight: int | None
+    """With `limit`: counts as this many holders."""
+    pick: int | None
+    """Takes any this many of the keys, and not all. `Held.keys` says which."""
+    priority: int | None
+    """A waiter with a higher one is served first: -1000 to 1000."""
+    supersede: bool | None
+    """Ends the wait of the earlier waiters that also set this. They raise `Busy`."""
+    max_hold: Duration | None
+    """Ends the lock this long after the grant, so that a hung holder cannot keep it."""
     min_hold: Duration | None
     """Keeps the key taken this long after the grant, even if it is released sooner."""
     fail_open: bool | None

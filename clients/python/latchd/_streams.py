@@ -19,7 +19,9 @@ class Pages(Generic[Record]):
         self._field, self._kind = field, kind
 
     def _page(self, cursor: str | None) -> Start:
-        return call(self._service, self._name, {**self._params, "cursor": cursor})
+        return call(
+            self._service, self._name, {**self._params, "page_size": 1000, "cursor": cursor}
+        )
 
     def _records(self, page: dict[str, Any]) -> list[Record]:
         return [load(self._kind, item) for item in page[self._field]]

@@ -162,3 +162,36 @@ def test_the_same_from_an_event_loop(locks):
             await locks.force_async("free")
 
     asyncio.run(main())
+
+
+def test_pools_weights_and_the_history(locks):
+    with locks.lock("gpu/0", limit=3, weight=2), locks.lock(["gpu/0", "gpu/1"], pick=1) as held:
+        assert held.keys == ("gpu/1",)
+        assert [state.holders[0].weight for state in locks.list(contains="U/0")] == [2]
+    with pytest.raises(latchd.Lost, match="forced.*it hangs") as caught, locks.lock("k") as held:
+        locks.force("k", reason="it hangs")
+    assert (caught.value.end, caught.value.reason) == ("forced", "it hangs")
+    [past] = locks.history("k")
+    assert (past.fence, past.ended_at) == (held.fence, caught.value.ended_at)
+    assert list(locks.history(at=past.acquired_at - timedelta(hours=1))) == []
+
+
+def test_a_superseded_waiter_is_busy(locks, node):
+    with ThreadPoolExecutor() as pool, locks.lock("k"):
+        first = pool.submit(locks.lock("k", supersede=True, priority=-5, owner="old").acquire)
+        node.has_waiting("k", 1)
+        [waiter] = locks.inspect("k", waiters=True).waiters
+        assert (waiter.owner, waiter.priority) == ("old", -5)
+        with pytest.raises(latchd.Busy):
+            locks.lock("k", supersede=True, wait=0.5).acquire()
+        assert isinstance(first.exception(), latchd.Busy)
+        assert first.exception().code == "superseded"
+
+
+def test_max_hold_ends_a_block_that_hangs(locks):
+    async def main():
+        async with locks.lock("k", max_hold=2):
+            await asyncio.sleep(60)
+
+    with pytest.raises(latchd.Lost, match="maximum hold"):
+        asyncio.run(main())

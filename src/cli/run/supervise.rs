@@ -38,7 +38,9 @@ impl Supervisor<'_> {
                 let kill_at = self.job.schedule().kill_at.min(Moment::now() + KILL_DELAY);
                 self.job.abort(kill_at).await
             }
-            Err(Loss::Unrenewed) => self.job.abort(self.hold.schedule().kill_at).await,
+            Err(Loss::Unrenewed | Loss::MaxHold) => {
+                self.job.abort(self.hold.schedule().kill_at).await
+            }
         };
         if !survivors.is_empty() {
             output::warn(&format!(

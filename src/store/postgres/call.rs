@@ -85,9 +85,7 @@ impl Request<'_> {
         fields.array(Type::BOOL_ARRAY, all.clone().map(writes));
         fields.array(Type::BOOL_ARRAY, all.clone().map(|change| change.reserve));
 
-        let old = all
-            .clone()
-            .filter(|change| change.write == Write::Delete);
+        let old = all.clone().filter(|change| change.write == Write::Delete);
         fields.array(Type::BYTEA_ARRAY, old.clone().map(key));
         fields.array(Type::INT4_ARRAY, old.map(group));
 
