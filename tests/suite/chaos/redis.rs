@@ -13,6 +13,8 @@ use crate::support::{Cluster, FakeClock, Proxy, Redis, Sentinels, until};
 
 /// A server that takes longer counts as frozen, and the step is left out.
 const STEP_TIMEOUT: Duration = Duration::from_millis(700);
+/// A Cluster that is not whole by then needs an operator.
+const SETTLING: Duration = Duration::from_secs(15);
 
 pub struct RedisStore {
     shape: Shape,
@@ -267,7 +269,11 @@ impl Store for RedisStore {
                         server.try_run::<()>(&order).await.ok();
                     }
                 }
-                cluster.whole().await;
+                // A move that meets a failover can leave a slot with no owner.
+                if timeout(SETTLING, cluster.whole()).await.is_err() {
+                    cluster.fix().await;
+                    cluster.whole().await;
+                }
             }
         }
     }

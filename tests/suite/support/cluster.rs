@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::{Proxy, Redis, Traffic, free_port, redis::addresses, until};
+use super::{Proxy, Redis, Traffic, free_port, redis::addresses, run, until};
 
 /// Three shards, each with a replica.
 pub struct Cluster {
@@ -62,6 +62,15 @@ impl Cluster {
             replicas == 3
         })
         .await;
+    }
+
+    /// Has `redis-cli` give each slot an owner, and prints what it found.
+    pub async fn fix(&self) {
+        // `--cluster-yes` does not answer the question whether to cover a slot.
+        let script = r#"yes yes | redis-cli --cluster fix "$0" --cluster-replace"#;
+        let mut command = std::process::Command::new("sh");
+        command.args(["-c", script, &addresses(&self.servers[..1])]);
+        println!("{}", run(&mut command).await.stdout);
     }
 
     pub fn url(&self) -> String {
