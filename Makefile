@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help run build install setup bindings test test-clients lint rewrite samples simulate chaos mutants fuzz bench packages package-check docker
+.PHONY: help run build install setup bindings test test-clients test-valkey lint rewrite samples simulate chaos mutants fuzz bench packages package-check docker
 
 VENV := target/venv/bin
 SUITE := cargo test --locked --workspace --test suite --
@@ -22,7 +22,7 @@ build: ## Build target/release/latchd
 install: ## Put latchd on your PATH
 	cargo install --path . --locked
 
-setup: ## Install what the tests and linters need: Redis, Chromium, Node and Python tools
+setup: ## Install what the tests and linters need: Redis, PostgreSQL, Chromium, Node and Python tools
 	@tools/setup.sh tests
 
 # It builds the tests too, so that they and the packages share every dependency.
@@ -41,6 +41,10 @@ test-clients: bindings ## Run the tests of the Python and Node packages
 	npx tsc --project clients/node/tests
 	node --test --test-concurrency 3 --test-timeout 180000 clients/node/tests/built/*.test.js
 
+test-valkey: setup ## Run the tests of Redis on Valkey
+	@tools/setup.sh valkey
+	PATH="$$PATH:$(CURDIR)/target/valkey/bin" TEST_REDIS=valkey-server $(SUITE) redis recovery:: topology:: --test-threads 4
+
 lint: setup ## Check the formatting, and run the linters and type checkers
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
@@ -54,6 +58,7 @@ lint: setup ## Check the formatting, and run the linters and type checkers
 	$(VENV)/ruff format --config tools/ruff.toml --check $(PYTHON_CODE)
 	$(VENV)/mypy --strict --cache-dir target/mypy benches clients/python/latchd examples/fastapi tools
 	luacheck -q --config tools/luacheckrc src/store/redis/*.lua
+	$(VENV)/sqlfluff lint --config tools/sqlfluff.cfg src/store/postgres
 	shellcheck .ci/run tools/*.sh
 
 rewrite: ## Rewrite openapi/openapi.json and the transcripts from what the code does now
@@ -65,7 +70,7 @@ samples: ## Rewrite the samples of the present stored format, as long as it is n
 simulate: ## Run the simulation on many seeds; SEEDS=17..18 TRACE=1 replays one
 	SEEDS=$(SEEDS) $(SUITE) every_seed --nocapture
 
-chaos: setup build ## Run the release build through FAULTS faults and OPERATIONS operations on each kind of Redis
+chaos: setup build ## Run the release build through FAULTS faults and OPERATIONS operations on each shared store
 	TEST_BINARY=$(CURDIR)/target/release/latchd FAULTS=$(FAULTS) OPERATIONS=$(OPERATIONS) $(SUITE) chaos:: --nocapture --test-threads 3
 
 mutants: setup ## Break each safety rule in a copy of the code, and see a test catch it

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing for the tests and linters (`tests`), or for the benchmark (`peers`).
+# Installs what is missing for the tests and linters (`tests`), for those on Valkey (`valkey`), or for the benchmark (`peers`).
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # Debian leaves nginx, PgBouncer and PostgreSQL's server off the PATH of most users.
@@ -52,6 +52,17 @@ for_tests() {
     cp package-lock.json node_modules/
   fi
   [ -x target/latchd-0.1.0 ] || build_old_release
+}
+
+# Debian 12 has no Valkey.
+for_valkey() {
+  if command -v valkey-server >/dev/null || [ -x target/valkey/bin/valkey-server ]; then
+    return
+  elif command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$PWD/target/valkey" --channel conda-forge valkey-server
+  else
+    install_missing valkey-server:valkey-server
+  fi
 }
 
 # A peer that cannot be installed is left out of the benchmark, which says so.

@@ -8,7 +8,8 @@ use latchd::store::FORMAT_VERSION;
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::support::{
-    FakeClock, LEASE, Node, Redis, latchd, logs_in, project, until, with_file_at,
+    FakeClock, LEASE, Node, Redis, latchd, logs_in, postgres::Prepared, project, run, until,
+    with_file_at,
 };
 
 /// Soon after the samples were written, so that their leases are live.
@@ -94,6 +95,25 @@ async fn write_samples(samples: &Path) {
     )
     .unwrap();
     fs::copy(&logs_in(node.state.path())[0], samples.join("state.log")).unwrap();
+
+    let postgres = Prepared::new().await.on_clock(&clock).start().await;
+    filled_node(&postgres.url(), &clock).await.stop().await;
+    let mut dump = postgres.client("pg_dump");
+    dump.args(["--format", "custom", "--file"]);
+    run(dump.arg(samples.join("postgres.dump"))).await.ok();
+}
+
+/// With the procedure of its day. Until the roll call is over, only renewals show what it has.
+async fn postgres_store_opens(samples: &Path, clock: &FakeClock) {
+    let postgres = Prepared::new().await.on_clock(clock).start().await;
+    let mut restore = postgres.client("pg_restore");
+    restore.args(["--dbname", "locks"]);
+    run(restore.arg(samples.join("postgres.dump"))).await.ok();
+    let mut command = latchd(&["serve", "--store", &postgres.url()]);
+    clock.install(&mut command);
+    let node = Node::launch(&mut command).await;
+    let renewal = format!("orders/42?lease={LEASE}");
+    until(async || node.patch(&renewal).await.body["owner"] == "订单").await;
 }
 
 async fn file_store_opens(samples: &Path, clock: &FakeClock) {
@@ -159,6 +179,7 @@ async fn the_samples_of_the_present_version_open() {
     tokio::join!(
         file_store_opens(&samples, &clock),
         redis_store_opens(&samples, &clock),
+        postgres_store_opens(&samples, &clock),
         state_log_opens(&samples, &clock)
     );
 }

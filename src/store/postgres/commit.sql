@@ -1,5 +1,6 @@
 -- Compares and writes the records. It knows nothing about locks, and must do just what
--- ../model.rs does.
+-- ../model.rs does. A database keeps the text that it was first given, so this is part of the
+-- stored format.
 
 -- call.rs writes the fields in this order. Arrays that stand together have one length.
 CREATE TYPE latchd.request AS (
@@ -86,11 +87,11 @@ $$;
 -- whatever moment, keeps no other waiting.
 CREATE PROCEDURE latchd.commit(
     c latchd.request,
-    INOUT receipt bigint [],
+    INOUT receipt bigint[],
     INOUT secret bytea,
-    INOUT marks bigint [],
+    INOUT marks bigint[],
     INOUT roll bytea,
-    INOUT losses bytea []
+    INOUT losses bytea[]
 ) LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE

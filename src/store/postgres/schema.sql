@@ -50,7 +50,7 @@ CREATE TABLE latchd.history (
     shelf_size integer NOT NULL,
     stamp bigint NOT NULL,
     written_at bigint NOT NULL,
-    entries bytea [] NOT NULL,
+    entries bytea[] NOT NULL,
     PRIMARY KEY (shelf, last_number)
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE latchd.history ALTER entries SET STORAGE EXTERNAL;
@@ -63,7 +63,10 @@ SELECT
     newest.last_number - newest.shelf_size AS last_dropped
 FROM generate_series(0, __shelves - 1) AS shelves (shelf)
 CROSS JOIN LATERAL (
-    SELECT h.shelf, h.last_number, h.shelf_size
+    SELECT
+        h.shelf,
+        h.last_number,
+        h.shelf_size
     FROM latchd.history AS h
     WHERE h.shelf = shelves.shelf
     ORDER BY h.last_number DESC

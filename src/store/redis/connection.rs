@@ -11,13 +11,14 @@ use redis::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    task::JoinSet,
+    task::{AbortHandle, JoinSet},
 };
 
 /// Clones share the stream, which closes with the last of them even if a reply is still owed.
 #[derive(Clone)]
 pub struct Connection {
     inner: MultiplexedConnection,
+    driving: AbortHandle,
     _driver: Arc<JoinSet<()>>,
 }
 
@@ -32,13 +33,18 @@ impl Connection {
         let (inner, traffic) =
             MultiplexedConnection::new_with_config(login, stream, config).await?;
         let mut driver = JoinSet::new();
-        driver.spawn(async {
+        let driving = driver.spawn(async {
             tokio::select! { () = traffic => {}, () = outdated => {} }
         });
         Ok(Self {
             inner,
+            driving,
             _driver: Arc::new(driver),
         })
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.driving.is_finished()
     }
 
     /// As [`ConnectionLike::req_packed_commands`], with no box on the path of every commit.

@@ -32,6 +32,8 @@ const FULL: &str =
 const WAIT_MS: u32 = 250;
 /// Five of the probes of a node of format version 1.
 const HEAD_START: Duration = Duration::from_millis(500);
+/// Seldom, since some services charge for each command.
+const PING_PERIOD: Duration = Duration::from_secs(3);
 const NEAR: Duration = Duration::from_micros(100);
 
 /// What a node knows of a primary, beyond any one connection to it.
@@ -63,6 +65,7 @@ struct State {
     without_notices: bool,
     /// The last round trip took less than [`NEAR`].
     near: bool,
+    last_ping: Instant,
 }
 
 /// Names the server and its line of replication, so that the script notices another one.
@@ -151,6 +154,7 @@ impl Link {
                 identity,
                 without_notices: !(can_subscribe && can_publish),
                 near: false,
+                last_ping: Instant::now(),
             }),
         };
         tokio::try_join!(
@@ -345,6 +349,10 @@ impl Link {
 
     /// A subscriber that has died would miss notices in silence.
     async fn check_subscriber(&self) -> Result<(), Fault> {
+        if self.state().last_ping.elapsed() < PING_PERIOD && !self.subscriber.is_closed() {
+            return Ok(());
+        }
+        self.state().last_ping = Instant::now();
         match redis::cmd("PING")
             .exec_async(&mut self.subscriber.clone())
             .await
