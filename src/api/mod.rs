@@ -16,8 +16,8 @@ pub use params::{
 pub use path::{RESERVED, push_lock_path};
 pub use problem::{Code, Problem};
 pub use replies::{
-    Grant, Health, HistoryPage, Holder, LockEvent, LockPage, LockState, PastLease, SetGrant, Term,
-    Waiter,
+    Grant, Health, HistoryPage, Holder, Identity, LockEvent, LockPage, LockState, PastLease,
+    SetGrant, Term, Waiter,
 };
 pub use span::Span;
 pub use timestamp::Timestamp;

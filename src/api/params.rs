@@ -11,8 +11,8 @@ use crate::lock::{Key, Lease, Mode, Owner};
 #[into_params(parameter_in = Query)]
 pub struct AcquireParams {
     /// How long the lease lasts: `100ms` to `30d`. The default is `30s`.
-    #[param(value_type = Option<String>, example = "30s")]
-    #[schema(value_type = Option<String>, example = "30s")]
+    #[param(value_type = Option<String>, example = "10m")]
+    #[schema(value_type = Option<String>, example = "10m")]
     pub ttl: Option<Span>,
     /// How long to queue if the key is taken: up to `1h`. The default is not at all.
     #[param(value_type = Option<String>, example = "5s")]
@@ -20,8 +20,9 @@ pub struct AcquireParams {
     pub wait: Option<Span>,
     /// From a waiter's 409 or 503: takes the old place in the queue again, on any node.
     pub ticket: Option<String>,
-    /// The lease's id and secret. Name it, and the request is safe to repeat. The default is a new UUID.
-    #[param(value_type = Option<String>, pattern = "^[A-Za-z0-9_-]{16,128}$")]
+    /// The lease's id and secret. Name it, and the request is safe to repeat. Make up a new one each time:
+    /// callers that send the same one are one holder, and do not exclude each other. The default is a new UUID.
+    #[param(value_type = Option<String>, pattern = "^[A-Za-z0-9_-]{16,128}$", example = "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3")]
     #[schema(value_type = Option<String>, pattern = "^[A-Za-z0-9_-]{16,128}$")]
     pub lease: Option<Lease>,
     /// Free text of up to 1 KiB that everyone can read: who, why, or a leader's address.
@@ -78,8 +79,8 @@ pub struct RenewParams {
     #[schema(value_type = String, example = "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3")]
     pub lease: Lease,
     /// The least time to leave: `100ms` to `30d`. The default is the lease's last `ttl`.
-    #[param(value_type = Option<String>, example = "30s")]
-    #[schema(value_type = Option<String>, example = "30s")]
+    #[param(value_type = Option<String>, example = "10m")]
+    #[schema(value_type = Option<String>, example = "10m")]
     pub ttl: Option<Span>,
 }
 
@@ -88,7 +89,7 @@ pub struct RenewParams {
 #[into_params(parameter_in = Query)]
 pub struct ReleaseParams {
     /// The lease, from the grant. Needed unless `force` is true.
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<String>, example = "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3")]
     #[schema(value_type = Option<String>)]
     pub lease: Option<Lease>,
     /// Only `0`, which lifts what is left of the grant's `min_hold`.
@@ -116,8 +117,7 @@ pub struct InspectParams {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ListParams {
-    /// Only keys that start with this.
-    #[param(example = "orders/")]
+    /// Only keys that start with this, such as `orders/`.
     pub prefix: Option<String>,
     /// Only keys that have this text anywhere, whatever its case.
     pub contains: Option<String>,
@@ -149,15 +149,12 @@ pub struct HistoryParams {
     pub cursor: Option<String>,
 }
 
-/// The parameters of an event stream.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
+/// What a client's event stream follows.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct EventParams {
     /// Follow one key. The stream then opens with its `state`.
-    #[param(value_type = Option<String>)]
     pub key: Option<Key>,
     /// Follow the keys that start with this. With neither parameter, all keys.
-    #[param(example = "orders/")]
     pub prefix: Option<String>,
 }
 

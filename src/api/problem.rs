@@ -67,8 +67,8 @@ impl Code {
 /// The body of every error.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[schema(example = json!({
-    "title": "Conflict", "status": 409, "code": "locked", "key": "orders/42", "holders": [],
-    "detail": "\"orders/42\" is taken; try again later, or queue for it with `wait`"
+    "title": "Bad Request", "status": 400, "code": "invalid_request",
+    "detail": "`ttl`: a duration needs a unit, as in `500ms`, `30s` or `2m`"
 }))]
 pub struct Problem {
     /// The name of the status.

@@ -12,8 +12,8 @@ use crate::lock::{End, Key, Lease, Mode, Owner};
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[schema(example = json!({
     "key": "orders/42", "fence": 1798872471000123_u64, "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3",
-    "mode": "exclusive", "owner": "worker-1", "ttl_ms": 30000, "waited_ms": 0,
-    "expires_at": "2027-01-02T06:48:21.000Z", "degraded": false
+    "mode": "exclusive", "owner": "worker-1", "ttl_ms": 600000, "waited_ms": 0,
+    "expires_at": "2027-01-02T06:57:51.000Z", "degraded": false
 }))]
 pub struct Grant {
     /// The key.
@@ -33,7 +33,7 @@ pub struct Grant {
     "keys": ["accounts/1", "accounts/2"],
     "fences": {"accounts/1": 1798872471000123_u64, "accounts/2": 1798872471000123_u64},
     "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3", "mode": "exclusive", "owner": "worker-1",
-    "ttl_ms": 30000, "waited_ms": 0, "expires_at": "2027-01-02T06:48:21.000Z", "degraded": false
+    "ttl_ms": 600000, "waited_ms": 0, "expires_at": "2027-01-02T06:57:51.000Z", "degraded": false
 }))]
 pub struct SetGrant {
     /// The keys, without duplicates. With `pick`, those that were taken.
@@ -127,9 +127,9 @@ pub struct Waiter {
 #[schema(example = json!({
     "key": "orders/42", "locked": true, "waiting": 2,
     "holders": [{
-        "owner": "worker-1", "mode": "exclusive", "fence": 1798872471000123_u64, "ttl_ms": 21500,
+        "owner": "worker-1", "mode": "exclusive", "fence": 1798872471000123_u64, "ttl_ms": 591500,
         "acquired_at": "2027-01-02T06:47:51.000Z", "renewed_at": "2027-01-02T06:47:51.000Z",
-        "expires_at": "2027-01-02T06:48:21.000Z", "limit": null, "weight": 1, "ended": false
+        "expires_at": "2027-01-02T06:57:51.000Z", "limit": null, "weight": 1, "ended": false
     }]
 }))]
 pub struct LockState {
@@ -149,7 +149,14 @@ pub struct LockState {
 
 /// One page of taken keys.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-#[schema(example = json!({"locks": [], "cursor": null}))]
+#[schema(example = json!({"cursor": null, "locks": [{
+    "key": "orders/42", "locked": true, "waiting": 2,
+    "holders": [{
+        "owner": "worker-1", "mode": "exclusive", "fence": 1798872471000123_u64, "ttl_ms": 591500,
+        "acquired_at": "2027-01-02T06:47:51.000Z", "renewed_at": "2027-01-02T06:47:51.000Z",
+        "expires_at": "2027-01-02T06:57:51.000Z", "limit": null, "weight": 1, "ended": false
+    }]
+}]}))]
 pub struct LockPage {
     /// In no promised order. A page can be short, or empty, and still not be the last.
     pub locks: Vec<LockState>,
@@ -216,6 +223,18 @@ pub struct LockEvent {
     /// When, by the store's clock. A server of version 0.1 does not say.
     #[schema(required, value_type = String, format = DateTime)]
     pub at: Option<Timestamp>,
+}
+
+/// A token, as the server knows it.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[schema(example = json!({"name": "shop", "role": "lock", "prefixes": ["orders/"]}))]
+pub struct Identity {
+    /// Its name. On a server without tokens, `anonymous`.
+    pub name: String,
+    /// `read`, `lock` or `admin`.
+    pub role: String,
+    /// It covers the keys that start with one of these. The empty one covers all.
+    pub prefixes: Vec<String>,
 }
 
 /// A node that is well.

@@ -16,7 +16,7 @@ pub fn router(app: Arc<App>) -> Router {
     let base_path = &*app.base_path;
     let mut router = routes::api()
         .merge(pages::swagger(routes::document_under(base_path)))
-        .merge(pages::dashboard())
+        .merge(pages::files())
         .route("/locks/", any(no_key));
     if !base_path.is_empty() {
         // The dashboard's links are relative, so its own URL must end with a slash.

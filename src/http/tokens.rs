@@ -26,9 +26,9 @@ pub enum Role {
 #[derive(Debug)]
 pub struct Token {
     pub name: String,
-    role: Role,
+    pub role: Role,
     /// Sorted, and none starts another.
-    prefixes: Vec<String>,
+    pub prefixes: Vec<String>,
     max_priority: Priority,
     /// Digests have one length, so comparing them shows nothing of a secret, not even its length.
     digest: Vec<u8>,

@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use crate::{
-    spec::in_browser,
+    pages::in_browser,
     support::{Nginx, Node, Reply, latchd, project, run},
 };
 
@@ -82,7 +82,6 @@ async fn the_api_works_behind_nginx() {
 async fn swagger_ui_and_the_dashboard_work_behind_nginx() {
     let mut node = under("/latchd").await;
     let _nginx = nginx_before(&mut node).await;
-    in_browser("swagger", &node).await;
-    in_browser("glance", &node).await;
-    assert!(node.is_locked("orders/from/swagger").await);
+    in_browser("swagger", "lifeOfALock", &node, &["locks".into()]).await;
+    in_browser("finding", "incident", &node, &[]).await;
 }

@@ -13,6 +13,7 @@ mod file_store;
 mod formats;
 mod history;
 mod input;
+mod pages;
 mod postgres;
 mod recipes;
 mod recovery;

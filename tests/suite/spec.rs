@@ -1,4 +1,4 @@
-//! The OpenAPI document: current, true to the server, and usable by generators and in a browser.
+//! The OpenAPI document: current, true to the server, and usable by generators.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Node, assert_matches_file, latchd, project, run};
+use crate::support::{LEASE, Node, Reply, assert_matches_file, latchd, project, run};
 
 fn python_tool(name: &str) -> Command {
     Command::new(project("target/venv/bin").join(name))
@@ -76,46 +76,67 @@ async fn a_generated_client_acquires_renews_and_releases() {
     assert_eq!(node.metric("grants_total").await, 3.0);
 }
 
-pub async fn in_browser(scenario: &str, node: &Node) {
-    run(Command::new("node")
-        .arg(project("tests/scripts/browser.js"))
-        .args([scenario, &node.url]))
-    .await
-    .ok();
-}
-
-#[tokio::test]
-async fn swagger_ui_works_offline_for_a_key_with_a_slash() {
-    let node = Node::memory().await;
-    assert_eq!(
-        node.request(Method::GET, "/docs")
-            .send()
-            .await
-            .unwrap()
-            .url()
-            .path(),
-        "/docs"
-    );
-    in_browser("swagger", &node).await;
-    assert!(node.is_locked("orders/from/swagger").await);
-}
-
-#[tokio::test]
-async fn the_dashboard_finds_the_stuck_lock_among_a_hundred_thousand_and_forces_it() {
-    let mut node = Node::start(&["--store", "memory", "--token", "secret"]).await;
-    node.token = Some("secret");
-    for batch in 0..100 {
-        let keys: Vec<_> = (0..1000).map(|n| format!("bulk/{batch}/{n}")).collect();
-        node.set(Method::POST, json!({"keys": keys, "ttl": "1h"}))
-            .await
-            .is(201);
+/// The names of the members, at every depth.
+fn shape(value: &Value) -> Value {
+    match value {
+        Value::Object(members) => {
+            let member_shape = |(name, member): (&String, _)| (name.clone(), shape(member));
+            members.iter().map(member_shape).collect()
+        }
+        Value::Array(items) => items.iter().take(1).map(shape).collect(),
+        _ => Value::Null,
     }
-    let stuck = "stuck/<script>alert(1)</script>";
-    node.take(&format!(
-        "{stuck}?ttl=1h&owner=<img src=x onerror=alert(2)>"
-    ))
-    .await;
-    let waiter = node.queue(stuck, "owner=next").await;
-    in_browser("dashboard", &node).await;
-    waiter.await.unwrap().is(201);
+}
+
+#[tokio::test]
+async fn the_examples_of_replies_are_like_real_ones() {
+    let mut node = Node::start(&["--store", "memory", "--token", "secret"]).await;
+    let document = node.get("/openapi.json").await.body;
+    let example_in = |response: &Value| {
+        let content = response["content"].as_object()?.values().next()?;
+        let schema = content["schema"]["$ref"].as_str().unwrap_or("#/none");
+        let of_schema = || document.pointer(&schema[1..])?.get("example");
+        content.get("example").or_else(of_schema).cloned()
+    };
+    let operations = document["paths"].as_object().unwrap().values();
+    for operation in operations.flat_map(|path| path.as_object().unwrap().values()) {
+        let responses = operation["responses"].as_object().unwrap();
+        for (status, response) in responses.iter().filter(|(status, _)| *status != "204") {
+            let example = example_in(response).unwrap_or_else(|| panic!("none in {response}"));
+            if status.as_str() >= "400" {
+                assert_eq!(example["status"].to_string(), *status, "{example}");
+            }
+        }
+    }
+
+    let is_like = |method: &str, path: &str, reply: Reply| {
+        let response = &document["paths"][path][method]["responses"][reply.status.to_string()];
+        let example = example_in(response).unwrap();
+        assert_eq!(shape(&example), shape(&reply.body), "{method} {path}");
+    };
+    is_like("get", "/metrics", node.get("/metrics").await);
+    node.token = Some("secret");
+    let (key, lease) = ("/locks/{key}", format!("k?lease={LEASE}"));
+    is_like("post", key, node.take(&lease).await);
+    is_like("post", key, node.post("k").await.is(409));
+    is_like("post", key, node.post("k?ttl=1").await.is(400));
+    is_like("get", key, node.get("k").await);
+    is_like("get", "/locks", node.get("/locks").await);
+    node.delete("k?force=true&reason=why").await.is(204);
+    is_like("patch", key, node.patch(&lease).await.is(410));
+    let set = json!({"keys": ["accounts/1", "accounts/2"]});
+    is_like("post", "/locks", node.set(Method::POST, set).await);
+    for path in ["/history", "/whoami", "/healthz", "/readyz"] {
+        is_like("get", path, node.get(path).await);
+    }
+}
+
+#[tokio::test]
+async fn a_stream_with_a_duration_ends() {
+    let node = Node::memory().await;
+    let mut events = node.events("key=k&duration=200ms").await;
+    events.expect("state").await;
+    assert_eq!(events.next().await, None);
+    let refusal = node.get("/events?duration=3").await;
+    refusal.fails(400, "invalid_request", "needs a unit");
 }

@@ -1,6 +1,6 @@
-//! What a browser gets. None of it needs a token.
+//! What a browser gets. None of it needs a token, and the pages get everything else from the public API.
 
-mod dashboard;
+mod files;
 mod swagger;
 
-pub use self::{dashboard::dashboard, swagger::swagger};
+pub use self::{files::files, swagger::swagger};

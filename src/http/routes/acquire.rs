@@ -11,7 +11,7 @@ use percent_encoding::utf8_percent_encode;
 
 use super::{
     checks,
-    errors::{AcquireErrors, CommonErrors},
+    errors::{CommonErrors, Locked, SetLocked},
 };
 use crate::{
     api::{self, AcquireParams, CallBody, SetGrant, Target, WithKeys},
@@ -39,7 +39,7 @@ const MAX_LOCATION_KEY_BYTES: usize = 500;
         (status = 201, description = "Granted", body = api::Grant,
             headers(("Location" = String, description = "The URL to renew and release it at"))),
         (status = 200, description = "A repeat of a live lease, or a degraded grant", body = api::Grant),
-        AcquireErrors, CommonErrors,
+        Locked, CommonErrors,
     ),
 )]
 pub async fn acquire_lock(
@@ -58,12 +58,13 @@ pub async fn acquire_lock(
 #[utoipa::path(
     post, path = "/locks", tag = "sets",
     request_body(content = inline(WithKeys<AcquireParams>),
-        example = json!({"keys": ["accounts/1", "accounts/2"], "ttl": "30s", "wait": "5s"})),
+        example = json!({"keys": ["accounts/1", "accounts/2"], "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3",
+            "ttl": "10m", "wait": "5s", "owner": "worker-1"})),
     responses(
         (status = 201, description = "Granted", body = SetGrant,
             headers(("Location" = String, description = "The URL to renew and release it at. A large set's lacks `keys`"))),
         (status = 200, description = "A repeat of a live lease, or a degraded grant", body = SetGrant),
-        AcquireErrors, CommonErrors,
+        SetLocked, CommonErrors,
     ),
 )]
 pub async fn acquire_set(

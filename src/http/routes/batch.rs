@@ -40,11 +40,19 @@ const MAX_HOLDERS_SHOWN: usize = 10;
 #[utoipa::path(
     post, path = "/batch", tag = "batches",
     request_body(content = Vec<Call>, example = json!([
-        {"op": "acquire", "key": "orders/42", "ttl": "30s"},
-        {"op": "release", "keys": ["accounts/1", "accounts/2"], "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3"}
+        {"op": "acquire", "key": "reports/daily", "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3", "ttl": "10m"},
+        {"op": "release", "key": "reports/daily", "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3"}
     ])),
     responses(
-        (status = 200, description = "A reply to each call, in order", body = inline(Vec<CallReply<CallBody>>)),
+        (status = 200, description = "A reply to each call, in order", body = inline(Vec<CallReply<CallBody>>),
+            example = json!([
+                {"status": 201, "body": {
+                    "key": "reports/daily", "fence": 1798872471000123_u64, "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3",
+                    "mode": "exclusive", "owner": null, "ttl_ms": 600000, "waited_ms": 0,
+                    "expires_at": "2027-01-02T06:57:51.000Z", "degraded": false
+                }},
+                {"status": 204, "body": null}
+            ])),
         CommonErrors,
     ),
 )]

@@ -12,19 +12,21 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::{Stream, StreamExt, stream};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::time::{Instant, interval_at};
+use tokio::time::{Instant, interval_at, sleep};
+use utoipa::IntoParams;
 
 use super::{errors::CommonErrors, topic::topic};
 use crate::{
-    api::{self, Code, EventParams},
+    api::{self, Code, Span},
     http::{
         app::App,
         extractors::{Caller, Params},
         failure::Failure,
         view,
     },
+    lock::Key,
     service::{LockEvent, Update, Watch},
 };
 
@@ -34,15 +36,29 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// Without this header, nginx holds events back.
 const NGINX_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 
+/// [`api::EventParams`], and an end. The client has no use for one, since it opens an ended stream again.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct StreamParams {
+    /// Follow one key. The stream then opens with its `state`.
+    #[param(value_type = Option<String>, example = "orders/42")]
+    key: Option<Key>,
+    /// In place of `key`: follow the keys that start with this. With neither, all keys.
+    prefix: Option<String>,
+    /// End the stream after this long, for a tool that shows only whole replies. The default is never.
+    #[param(value_type = Option<String>, example = "3s")]
+    duration: Option<Span>,
+}
+
 /// Follow events
 ///
 /// From every node: `acquired`, `released`, `expired` and `forced`, with a `LockEvent` as data.
 /// From this node: `store_down` and `store_up`. A stream for one `key` opens with `state`, a
 /// `LockState`. A stream that may have missed events gets `lagged`, and then `state` again.
 #[utoipa::path(
-    get, path = "/events", tag = "events", params(EventParams),
+    get, path = "/events", tag = "events", params(StreamParams),
     responses(
-        (status = 200, description = "A stream that ends only when the node stops", body = String,
+        (status = 200, description = "A stream that ends after `duration`, or when the node stops", body = String,
             content_type = "text/event-stream",
             example = "event: acquired\ndata: {\"key\":\"orders/42\",\"fence\":1798872471000123,\"owner\":\"worker-1\",\"at\":\"2027-01-02T06:47:51.000Z\"}\n\n"),
         CommonErrors,
@@ -51,7 +67,7 @@ const NGINX_BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering")
 pub async fn watch_events(
     State(app): State<Arc<App>>,
     Caller(token): Caller,
-    Params(params): Params<EventParams>,
+    Params(params): Params<StreamParams>,
 ) -> Result<Response, Failure> {
     let topic = topic(params.key, params.prefix, &token)?;
     if app.service.watchers() >= app.limits.max_streams {
@@ -60,7 +76,8 @@ pub async fn watch_events(
         return Err(Failure::new(Code::LimitReached, detail));
     }
     let watch = app.service.watch(topic).await;
-    let chunks = chunks(watch).take_until(token.revoked());
+    let end = sleep(params.duration.map_or(Duration::MAX, |Span(length)| length));
+    let chunks = chunks(watch).take_until(token.revoked()).take_until(end);
     let body = Body::from_stream(chunks.map(Ok::<_, Infallible>));
     let headers = [
         (header::CONTENT_TYPE, "text/event-stream"),

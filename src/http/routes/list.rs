@@ -20,7 +20,7 @@ use crate::{
 ///
 /// Follow `cursor` until it is null. A key that is taken throughout comes at least once.
 #[utoipa::path(
-    get, path = "/locks", tag = "locks", params(ListParams),
+    get, path = "/locks", tags = ["locks", "sets"], params(ListParams),
     responses((status = 200, description = "One page", body = LockPage), CommonErrors),
 )]
 pub async fn list_locks(

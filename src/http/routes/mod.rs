@@ -14,5 +14,6 @@ mod release;
 mod renew;
 mod table;
 mod topic;
+mod whoami;
 
 pub use self::table::{api, document, document_under};

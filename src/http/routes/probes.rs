@@ -8,8 +8,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
+use super::errors::{NotReady, Unauthorized};
 use crate::{
-    api::{Code, Health, Problem},
+    api::{Code, Health},
     http::{app::App, extractors::Caller, failure::Failure, view},
     service::Obstacle,
 };
@@ -26,11 +27,7 @@ pub async fn check_health() -> Response {
 /// Can it grant locks now?
 #[utoipa::path(
     get, path = "/readyz", tag = "operations", security(()),
-    responses(
-        (status = 200, description = "It can", body = Health),
-        (status = 503, description = "Its store is away, recovering or full, or it is stopping", body = Problem,
-            content_type = "application/problem+json"),
-    ),
+    responses((status = 200, description = "It can", body = Health), NotReady),
 )]
 pub async fn check_readiness(State(app): State<Arc<App>>) -> Result<Response, Failure> {
     let readiness = app.service.readiness();
@@ -47,9 +44,9 @@ pub async fn check_readiness(State(app): State<Arc<App>>) -> Result<Response, Fa
     get, path = "/metrics", tag = "operations",
     responses(
         (status = 200, description = "In the OpenMetrics text format", body = String,
-            content_type = "application/openmetrics-text", example = "latchd_leases 3\n# EOF\n"),
-        (status = 401, description = "`unauthorized`: no valid token", body = Problem,
-            content_type = "application/problem+json"),
+            content_type = "application/openmetrics-text",
+            example = "# HELP latchd_waiters Requests that are queued on this node.\n# TYPE latchd_waiters gauge\nlatchd_waiters 2\n# EOF\n"),
+        Unauthorized,
     ),
 )]
 pub async fn read_metrics(State(app): State<Arc<App>>, _: Caller) -> Response {

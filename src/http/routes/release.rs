@@ -13,7 +13,7 @@ use tower_http::request_id::RequestId;
 
 use super::{
     checks,
-    errors::{CommonErrors, NotHeld},
+    errors::{CommonErrors, NotHeld, SetNotHeld},
 };
 use crate::{
     api::{ReleaseParams, Span, WithKeys},
@@ -52,7 +52,7 @@ pub async fn release_lock(
     delete, path = "/locks", tag = "sets",
     request_body(content = inline(WithKeys<ReleaseParams>),
         example = json!({"keys": ["accounts/1", "accounts/2"], "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3"})),
-    responses((status = 204, description = "Released"), NotHeld, CommonErrors),
+    responses((status = 204, description = "Released"), SetNotHeld, CommonErrors),
 )]
 pub async fn release_set(
     State(app): State<Arc<App>>,

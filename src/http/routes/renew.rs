@@ -6,7 +6,7 @@ use axum::{extract::State, http::StatusCode, response::Response};
 
 use super::{
     checks,
-    errors::{CommonErrors, NotHeld},
+    errors::{CommonErrors, NotHeld, SetNotHeld},
 };
 use crate::{
     api::{self, CallBody, RenewParams, SetGrant, Target, WithKeys},
@@ -43,7 +43,7 @@ pub async fn renew_lock(
     patch, path = "/locks", tag = "sets",
     request_body(content = inline(WithKeys<RenewParams>),
         example = json!({"keys": ["accounts/1", "accounts/2"], "lease": "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3"})),
-    responses((status = 200, description = "Renewed", body = SetGrant), NotHeld, CommonErrors),
+    responses((status = 200, description = "Renewed", body = SetGrant), SetNotHeld, CommonErrors),
 )]
 pub async fn renew_set(
     State(app): State<Arc<App>>,

@@ -12,17 +12,22 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{acquire, batch, events, history, inspect, list, probes, release, renew};
+use super::{acquire, batch, events, history, inspect, list, probes, release, renew, whoami};
 use crate::{
     api::{LockEvent, Problem},
     http::app::App,
 };
+
+const TOKEN_HINT: &str = "Paste a secret: the value of the server's `--token`, or a `secret` from its `--auth-file`. \
+    A server that was started with neither needs none. `GET /whoami` shows what it may do.";
 
 #[derive(OpenApi)]
 #[openapi(
     info(
         title = "latchd",
         description = "A fair, fenced, distributed lock service. `POST /locks/{key}` takes a lock, and `DELETE` gives it back.\n\n\
+            The examples work as they stand, from the top down: they name one `lease`, which you take, renew and release. \
+            In your own code, leave `lease` out of a take, or make up a new one each time.\n\n\
             Every parameter can go in the query, or in a JSON or form body. Durations carry a unit: `500ms`, `1.5s`, `2m`."
     ),
     components(schemas(Problem, LockEvent)),
@@ -32,7 +37,7 @@ use crate::{
         (name = "sets", description = "Many keys under one lease"),
         (name = "batches", description = "Many calls in one request"),
         (name = "events", description = "Changes as they happen, and afterwards"),
-        (name = "operations", description = "Health and metrics"),
+        (name = "operations", description = "Health, metrics and tokens"),
     ),
 )]
 struct Preamble;
@@ -62,12 +67,14 @@ fn routes_and_document() -> (Router<Arc<App>>, openapi::OpenApi) {
         .routes(routes!(probes::check_health))
         .routes(routes!(probes::check_readiness))
         .routes(routes!(probes::read_metrics))
+        .routes(routes!(whoami::identify_token))
         .split_for_parts();
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    let mut bearer = Http::new(HttpAuthScheme::Bearer);
+    bearer.description = Some(TOKEN_HINT.into());
     document
         .components
         .get_or_insert_default()
-        .add_security_scheme("token", bearer);
+        .add_security_scheme("token", SecurityScheme::Http(bearer));
     document.info.license = None;
     (router, document)
 }
