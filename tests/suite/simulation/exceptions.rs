@@ -27,8 +27,9 @@ pub struct Exceptions {
     roll: Vec<u64>,
     /// The first loss since the last grant.
     loss: Option<Time>,
-    /// The highest stamp that the store has given out.
+    /// The highest stamp that the store has given out, and the epochs in which it has given any.
     last_stamp: Stamp,
+    epochs: Vec<Epoch>,
     /// An epoch that has gone back unnoticed, and so goes on.
     unnoticed: Option<Epoch>,
     pub met: bool,
@@ -71,15 +72,16 @@ impl Exceptions {
 
     /// Notes a commit that found the store at `found`, from a node that had been told of stamps up to `heard`.
     pub fn commit_finds(&mut self, found: Stamp, heard: Stamp, commit: &Commit, receipt: &Receipt) {
-        let is_applied = receipt.stamp.is_some();
-        if is_applied && heard <= found && found < self.last_stamp {
-            self.unnoticed = Some(receipt.header.epoch);
+        let epoch = receipt.header.epoch;
+        if receipt.stamp.is_none() {
+            return;
+        } else if !self.epochs.contains(&epoch) {
+            self.epochs.push(epoch);
+        } else if heard <= found && found < self.last_stamp {
+            self.unnoticed = Some(epoch);
         }
-        self.met |=
-            is_applied && !commit.is_probe() && self.unnoticed == Some(receipt.header.epoch);
-        if is_applied {
-            self.last_stamp = receipt.header.last_stamp;
-        }
+        self.met |= !commit.is_probe() && self.unnoticed == Some(epoch);
+        self.last_stamp = receipt.header.last_stamp;
     }
 
     pub fn commit_runs(
