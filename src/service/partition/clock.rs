@@ -70,6 +70,11 @@ impl Clock {
         NodeTime::from_micros(time.shifted(-self.ahead.unwrap_or(0)).as_micros())
     }
 
+    /// What the store's wall clock shows at `time`.
+    pub fn wall_time(&self, time: StoreTime) -> StoreTime {
+        time.shifted(-self.setting.offset)
+    }
+
     /// A stamp above any that a node out of touch can have been given by `local`.
     pub fn stamp_floor(&self, local: NodeTime) -> Stamp {
         Stamp(local.as_micros().saturating_add_signed(self.stamps_ahead))

@@ -15,7 +15,8 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     config::{Config, Surroundings},
-    machine::{Input, Machine},
+    input::Input,
+    machine::Machine,
     output::{Measurement, Output},
 };
 use crate::{

@@ -79,3 +79,30 @@ impl Flights {
             .count()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{super::samples::*, *};
+    use crate::lock::{Draft, Record};
+
+    #[test]
+    fn once_it_drains_nothing_leaves_until_every_batch_has_landed() {
+        let mut flights = Flights::default();
+        let [first, second] = ["a", "b"].map(|name| {
+            let mut batch = Batch::default();
+            batch.add(
+                Draft::new(key(name), Record::default(), NODE, START),
+                None,
+                false,
+                false,
+            );
+            flights.launch(batch)
+        });
+        flights.launch(Batch::default());
+        flights.drain();
+        flights.land(second);
+        assert!(!flights.have_room());
+        flights.land(first);
+        assert!(flights.have_room() && flights.have_probe());
+    }
+}

@@ -153,7 +153,7 @@ impl Intake<'_> {
                 &key,
                 &note.events,
                 notice.stamp,
-                self.session.wall_time(notice.at),
+                self.session.clock().wall_time(notice.at),
             );
             // A node's own notices matter only to undo an older one that came after its receipt.
             let is_news = match self.cache.contains(&key) {
@@ -232,8 +232,12 @@ impl Intake<'_> {
                 .push(Output::Measured(Measurement::Lease(event.kind, age)));
         }
         if !batch.publishes_events {
-            self.outbox
-                .publish(draft.key(), events, stamp, self.session.wall_time(at));
+            self.outbox.publish(
+                draft.key(),
+                events,
+                stamp,
+                self.session.clock().wall_time(at),
+            );
         }
         self.recovery.committed(draft);
         let stored = match std::mem::replace(&mut edit.write, Write::Nothing) {

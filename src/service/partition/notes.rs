@@ -32,6 +32,11 @@ pub fn greeting(sender: NodeId) -> Vec<u8> {
     )
 }
 
+/// Whether `notes` are a greeting from a node other than `own`.
+pub fn greets(notes: &[u8], own: NodeId) -> bool {
+    read(notes).is_some_and(|(heading, _)| heading.greets && heading.sender != own)
+}
+
 /// Gives `notes` their heading, unless they have it.
 pub fn begin(notes: &mut Vec<u8>, sender: NodeId) {
     if notes.is_empty() {

@@ -1,4 +1,4 @@
-//! The parts of a partition that drawing up a batch reads and changes.
+//! The parts of a partition that deciding on requests reads and changes.
 
 use super::{
     cache::Cache, config::Config, flights::Flights, inbox::Inbox, output::Outbox,

@@ -112,11 +112,16 @@ impl Roll {
         bytes
     }
 
-    /// `None` if there is no roll, or it is damaged.
-    pub fn decode(bytes: &[u8]) -> Option<(Self, Anchor)> {
-        let (checksum, rest) = bytes.split_first_chunk()?;
-        (crc32fast::hash(rest) == u32::from_be_bytes(*checksum)).then_some(())?;
-        postcard::from_bytes(rest).ok()
+    /// A damaged roll counts as an empty one, and the nodes put theirs back.
+    pub fn decode(bytes: &[u8]) -> (Self, Option<Anchor>) {
+        let is_whole = |(checksum, rest): &(&[u8; 4], &[u8])| {
+            crc32fast::hash(rest).to_be_bytes() == **checksum
+        };
+        let whole = bytes.split_first_chunk().filter(is_whole);
+        let (roll, anchor) = whole
+            .and_then(|(_, rest)| postcard::from_bytes::<(Self, Anchor)>(rest).ok())
+            .unzip();
+        (roll.unwrap_or_default(), anchor)
     }
 
     fn departures(&self) -> u64 {
@@ -161,11 +166,11 @@ mod tests {
         let mut roll = Roll::default();
         roll.join(seat(1), "one");
         let bytes = roll.encode(&Anchor::default());
-        assert_eq!(Roll::decode(&bytes).unwrap().0, roll);
+        assert_eq!(Roll::decode(&bytes).0, roll);
         for position in 0..bytes.len() {
             let mut damaged = bytes.clone();
             damaged[position] ^= 1;
-            assert!(Roll::decode(&damaged).is_none());
+            assert_eq!(Roll::decode(&damaged).0, Roll::default());
         }
     }
 }

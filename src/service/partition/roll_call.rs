@@ -9,6 +9,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::roll::{Roll, Seat};
 use crate::{
     lock::{NodeId, NodeTime, Stamp},
+    service::setup::Identity,
     store::{Epoch, Header, Mark},
     timing::{LATECOMERS, MISSING, SILENCE, WAIT_OUT},
 };
@@ -85,10 +86,13 @@ pub struct Proposal {
 }
 
 impl RollCall {
-    pub fn new(node: NodeId, name: &str, known: Roll, predecessors: Vec<(Seat, bool)>) -> Self {
+    pub fn new(identity: &Identity, known: Roll, predecessors: Vec<(Seat, bool)>) -> Self {
         Self {
-            seat: Seat { node, stay: 0 },
-            name: name.into(),
+            seat: Seat {
+                node: identity.id,
+                stay: 0,
+            },
+            name: identity.name.clone(),
             known,
             stored: Roll::default(),
             epoch: Epoch::default(),
@@ -140,8 +144,12 @@ impl RollCall {
         self.others().next().is_some()
     }
 
-    /// The seats whose leases are to be taken over.
-    pub fn retired(&self) -> impl Iterator<Item = Seat> {
+    /// Whether the leases of some node are to be taken over.
+    pub fn has_retired(&self) -> bool {
+        self.retired().next().is_some()
+    }
+
+    fn retired(&self) -> impl Iterator<Item = Seat> {
         let retired = self
             .stored
             .members()
@@ -171,8 +179,8 @@ impl RollCall {
     }
 
     /// Whether all that the running nodes know is back in the store.
-    pub fn only_missing_are_unanswered(&self, now: NodeTime) -> bool {
-        self.missing(now).count() == self.unanswered().count()
+    pub fn waits_only_for_missing(&self, now: NodeTime) -> bool {
+        !self.open && self.missing(now).count() == self.unanswered().count()
     }
 
     /// Counts time in which the store was answering.
@@ -356,7 +364,7 @@ mod tests {
             "own",
         );
         roll.join(OTHER, "other");
-        let mut call = RollCall::new(NODE, "own", roll.clone(), Vec::new());
+        let mut call = RollCall::new(&config().identity, roll.clone(), Vec::new());
         let header = Header {
             epoch: Epoch(7),
             ..Header::default()

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{cache::Cache, config::Config, output::Output, session::Session};
+use super::{cache::Cache, config::Config, output::Output, roll_call::RollCall, session::Session};
 use crate::{
     lock::{Draft, Key, NodeTime},
     store::{Page, Stored},
@@ -66,8 +66,8 @@ impl Sweep {
         config: &Config,
         session: &Session,
         cache: &mut Cache,
-        now: NodeTime,
     ) -> bool {
+        let now = session.now();
         if std::mem::take(&mut self.page) == Fetch::Unwanted {
             return false;
         }
@@ -113,7 +113,10 @@ impl Sweep {
         cache: &mut Cache,
     ) {
         let is_kept = cache.contains(&key);
-        if is_kept && !cache.is_behind(&key, stored.stamp) && !session.has_retired() {
+        if is_kept
+            && !cache.is_behind(&key, stored.stamp)
+            && !session.roll_call().is_some_and(RollCall::has_retired)
+        {
             return;
         }
         let Ok(record) = stored.decode() else { return };
@@ -133,5 +136,39 @@ impl Sweep {
             // A guess can get written back, and this page may be older than a release.
             cache.review(key, (!config.store.shared && !is_kept).then_some(stored));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::{heritage::Heritage, samples::*},
+        *,
+    };
+    use crate::lock::NodeId;
+
+    #[test]
+    fn a_pass_is_clean_only_if_it_is_whole_and_every_lease_in_it_has_a_node() {
+        let (config, mut cache) = (config(), Cache::default());
+        let (session, mut sweep) = (Session::new(&config, Heritage::default()), Sweep::default());
+        let mut pass = |records, is_given_up| {
+            assert!(sweep.next_scan(NodeTime::NEVER).is_some());
+            if is_given_up {
+                sweep.restart();
+            }
+            sweep.take_page(
+                Some(Page {
+                    records,
+                    cursor: None,
+                }),
+                &config,
+                &session,
+                &mut cache,
+            )
+        };
+        assert!(!pass(vec![(key("k"), held(NodeId(2), 1))], false));
+        assert!(!pass(Vec::new(), true));
+        assert!(pass(Vec::new(), false));
+        assert_eq!(cache.next_look(), Some(key("k")));
     }
 }
