@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help run build install setup bindings test test-clients test-valkey lint rewrite samples simulate chaos mutants fuzz bench packages package-check docker
+.PHONY: help run build install setup bindings test test-clients test-valkey lint rewrite samples simulate model chaos mutants fuzz bench packages package-check docker
 
 VENV := target/venv/bin
 SUITE := cargo test --locked --workspace --test suite --
@@ -69,6 +69,10 @@ samples: ## Rewrite the samples of the present stored format, as long as it is n
 
 simulate: ## Run the simulation on many seeds; SEEDS=17..18 TRACE=1 replays one
 	SEEDS=$(SEEDS) $(SUITE) every_seed --nocapture
+
+model: ## Check every state of a small model of the roll call, with spin
+	@tools/setup.sh model
+	tools/model-check.sh
 
 chaos: setup build ## Run the release build through FAULTS faults and OPERATIONS operations on each shared store
 	TEST_BINARY=$(CURDIR)/target/release/latchd FAULTS=$(FAULTS) OPERATIONS=$(OPERATIONS) $(SUITE) chaos:: --nocapture --test-threads 3

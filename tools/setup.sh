@@ -65,6 +65,10 @@ for_valkey() {
   fi
 }
 
+for_model() {
+  install_missing spin:spin cc:gcc
+}
+
 # A peer that cannot be installed is left out of the benchmark, which says so.
 for_peers() {
   install_missing redis-server:redis-server initdb:postgresql

@@ -82,6 +82,8 @@ pub struct Request {
     pub ticket: Option<Ticket>,
     /// A commit has shown that place to the other nodes.
     pub counted: bool,
+    /// It has taken over the place that this node kept for it.
+    pub took_place: bool,
     /// It has lost a compare, and so the node has learnt the records of all its keys.
     pub has_looked: bool,
     /// Its caller has neither had an answer nor hung up.
@@ -97,6 +99,7 @@ impl Request {
             arrived,
             ticket: None,
             counted: false,
+            took_place: false,
             has_looked: false,
             awaited: true,
         })

@@ -13,12 +13,13 @@
 #define NO_COPIES 2
 #define NO_GREETING 3
 #define NO_LATECOMERS 4
-#define NO_NEW_SEAT 5
+#define NO_RENEWAL 5
 
 #define LOSSES 2
 #define CUTS 2
 
-/* Sets of nodes and of seats are bit masks. A node that comes back takes its second seat. */
+/* Sets of nodes and of seats are bit masks. A node that comes back takes its second seat,
+   which stands for a renewed one too. */
 #define ALL 7
 #define NODE(n) (1 << (n))
 #define SEAT(n) (NODE(n) << (3 * stay[n]))
@@ -83,7 +84,7 @@ end:
        !IS(cut_off, me) && !CAN_WRITE(me) ->
        if :: store.departed & SEAT(me) -> remembering = remembering & ~NODE(me) :: else fi;
        if
-       :: IS(returning, me) && (BROKEN != NO_NEW_SEAT || (store.departed & SEAT(me))) ->
+       :: IS(returning, me) && (BROKEN != NO_RENEWAL || (store.departed & SEAT(me))) ->
             if :: store.writer == SEAT(me) -> store.writer = NODE(me) << 3 :: else fi;
             departed[me] = departed[me] | SEAT(me); stay[me] = 1
        :: else

@@ -32,7 +32,7 @@ pub fn admit(
     };
     request.ticket = Some(ticket);
     if brought.is_some() && matches!(stage, Stage::Whole | Stage::Resume) {
-        request.counted = take_kept_place(parts, ticket, &positions, batch);
+        request.took_place = take_kept_place(parts, ticket, &positions, batch);
     }
     if stage == Stage::Survey {
         return survey(parts, request, positions, batch);

@@ -15,6 +15,8 @@ pub struct Copies {
     /// The nodes whose standings are there until this one has its own.
     predecessors: Vec<NodeId>,
     unsaved: Vec<Entry>,
+    /// The node is leaving, and has promised its successor every lease.
+    saves_all: bool,
 }
 
 impl Copies {
@@ -31,7 +33,18 @@ impl Copies {
             saved,
             predecessors,
             unsaved: Vec::new(),
+            saves_all: false,
         }
+    }
+
+    /// Saves `records`, and from now on every other.
+    pub fn save_all<'a>(&mut self, records: impl Iterator<Item = (&'a Key, &'a Stored)>) {
+        self.saves_all = true;
+        records.for_each(|(key, stored)| self.set(key, Some(stored)));
+    }
+
+    pub fn saves_all(&self) -> bool {
+        self.saves_all
     }
 
     /// Makes `copy` what is saved of `key`.

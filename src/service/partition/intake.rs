@@ -20,7 +20,7 @@ use crate::{
     lock::{Draft, Key, NodeTime, Record, Stamp, StoreTime, Verdict},
     service::{
         answer::{Answer, Grant, KeyState, Refusal, Success},
-        request::Request,
+        request::{Request, Stage},
     },
     store::{Header, Notice, Receipt, Stored, Write},
     timing::{COMMIT_LIFE, TICK},
@@ -129,8 +129,12 @@ impl Intake<'_> {
                     }
                 }
                 // It may have been counted, so it cannot get a new ticket; but its ticket may be wrong.
+                // That of part of a set is not.
                 Decision::Queue(id) => {
-                    if let Some(mut waiter) = self.waiters.remove(id) {
+                    let is_whole = |waiter: &Request| waiter.in_line().1 == Stage::Whole;
+                    if self.waiters.get(id).is_some_and(is_whole)
+                        && let Some(mut waiter) = self.waiters.remove(id)
+                    {
                         self.outbox.refuse(&mut waiter, refusal);
                     }
                 }
@@ -253,7 +257,8 @@ impl Intake<'_> {
 
     /// Keeps `record` for as long as this node has an interest in it.
     fn keep(&mut self, key: &Key, stored: Option<Stored>, record: &Record) {
-        let is_copied = self.config.store.shared && record.has_long_lease();
+        let is_copied =
+            self.copies.saves_all() || (self.config.store.shared && record.has_long_lease());
         self.copies.set(key, stored.as_ref().filter(|_| is_copied));
         self.cache.keep(key, stored, self.interest_in(key, record));
     }
@@ -337,7 +342,7 @@ impl Intake<'_> {
                 self.waiters.remove(request.id);
                 request
             }
-            // Unless it took over a place, its ticket is from a record that has turned out to be old.
+            // Its ticket was worked out from a record that has turned out to be old.
             Decision::Queue(id) if self.waiters.get(id).is_some_and(|waiter| !waiter.counted) => {
                 self.waiters.remove(id).expect("it was there a moment ago")
             }
@@ -347,7 +352,12 @@ impl Intake<'_> {
         match request {
             _ if !request.awaited => {}
             _ if request.counted => self.waiters.insert(request),
-            _ => self.inbox.push(request),
+            _ => {
+                if request.took_place {
+                    self.waiters.insert(request.kept_place(self.now));
+                }
+                self.inbox.push(request);
+            }
         }
     }
 }

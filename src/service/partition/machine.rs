@@ -399,9 +399,7 @@ impl Machine {
             self.life = Life::Leaving;
             let is_complete = !self.recovery.has_leases();
             if let Some(standing) = self.session.standing(is_complete) {
-                for (key, stored) in self.cache.records() {
-                    self.copies.set(key, Some(stored));
-                }
+                self.copies.save_all(self.cache.records());
                 self.copies.set_standing(&standing);
             }
             let has_nothing = is_complete

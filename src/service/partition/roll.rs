@@ -15,8 +15,16 @@ const DEPARTURES_KEPT: usize = 64;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Roll {
     members: BTreeMap<Seat, Member>,
-    /// The seats that were struck off, each with its number among all departures.
-    departed: BTreeMap<Seat, u64>,
+    departed: BTreeMap<Seat, Strike>,
+}
+
+/// That a seat was struck off.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Strike {
+    /// Its number among all departures.
+    number: u64,
+    /// The member's `turns` then. It does not count against a member that has come further since.
+    turns: u32,
 }
 
 /// One stay of a node on the roll. A node that was struck off and comes back takes a new seat.
@@ -30,7 +38,7 @@ pub struct Seat {
 pub struct Member {
     /// What operators know the node by.
     pub name: String,
-    /// How often it has been retired or has returned. The higher count wins a merge.
+    /// Rises when it is retired, and when it comes back. The higher count wins a merge.
     turns: u32,
 }
 
@@ -59,11 +67,11 @@ impl Roll {
     /// Whether this roll shows that `seat` was struck off, and has been in use since `earlier` was.
     pub fn has_outlived(&self, seat: Seat, earlier: &Self) -> bool {
         let since = self.departures().saturating_sub(earlier.departures());
-        since > DEPARTURES_KEPT as u64 || (since > 0 && self.departed.contains_key(&seat))
+        since > DEPARTURES_KEPT as u64 || (since > 0 && self.has_departed(seat))
     }
 
     pub fn has_departed(&self, seat: Seat) -> bool {
-        self.departed.contains_key(&seat)
+        self.departed.contains_key(&seat) && !self.members.contains_key(&seat)
     }
 
     /// Puts `seat` on the roll, or takes it out of retirement.
@@ -75,6 +83,13 @@ impl Roll {
         member.turns += u32::from(member.is_retired());
     }
 
+    /// Voids a strike of `seat` that the store has lost, should some node still remember it.
+    pub fn renew(&mut self, seat: Seat) {
+        if let Some(member) = self.members.get_mut(&seat) {
+            member.turns += 2;
+        }
+    }
+
     pub fn retire(&mut self, seat: Seat) {
         if let Some(member) = self.members.get_mut(&seat) {
             member.turns |= 1;
@@ -83,8 +98,9 @@ impl Roll {
 
     /// Takes `seat` off for good, once nothing that it wrote depends on it.
     pub fn strike(&mut self, seat: Seat) {
-        if self.members.remove(&seat).is_some() {
-            self.departed.insert(seat, self.departures() + 1);
+        if let Some(Member { turns, .. }) = self.members.remove(&seat) {
+            let number = self.departures() + 1;
+            self.departed.insert(seat, Strike { number, turns });
             self.forget_old_departures();
         }
     }
@@ -94,12 +110,16 @@ impl Roll {
             let own = self.members.entry(*seat).or_insert_with(|| member.clone());
             own.turns = own.turns.max(member.turns);
         }
-        for (seat, number) in &other.departed {
+        for (seat, strike) in &other.departed {
             let own = self.departed.entry(*seat).or_default();
-            *own = (*own).max(*number);
+            own.number = own.number.max(strike.number);
+            own.turns = own.turns.max(strike.turns);
         }
-        self.members
-            .retain(|seat, _| !self.departed.contains_key(seat));
+        self.members.retain(|seat, member| {
+            self.departed
+                .get(seat)
+                .is_none_or(|strike| strike.turns < member.turns)
+        });
         self.forget_old_departures();
     }
 
@@ -125,12 +145,16 @@ impl Roll {
     }
 
     fn departures(&self) -> u64 {
-        self.departed.values().copied().max().unwrap_or(0)
+        self.departed
+            .values()
+            .map(|strike| strike.number)
+            .max()
+            .unwrap_or(0)
     }
 
     fn forget_old_departures(&mut self) {
         let forgotten = self.departures().saturating_sub(DEPARTURES_KEPT as u64);
-        self.departed.retain(|_, number| *number > forgotten);
+        self.departed.retain(|_, strike| strike.number > forgotten);
     }
 }
 
@@ -159,6 +183,18 @@ mod tests {
             one.merge(other);
             assert_eq!(one, fresh);
         }
+    }
+
+    #[test]
+    fn a_strike_that_was_lost_does_not_count_against_a_node_that_has_come_back() {
+        let mut back = Roll::default();
+        back.join(seat(1), "one");
+        let mut stale = back.clone();
+        stale.retire(seat(1));
+        stale.strike(seat(1));
+        back.renew(seat(1));
+        back.merge(&stale);
+        assert!(back.is_active(NodeId(1)) && !back.has_departed(seat(1)));
     }
 
     #[test]

@@ -37,6 +37,8 @@ pub struct RollCall {
     /// The point of `watched` before which this node opens no epoch.
     latecomers_until: Duration,
     presence: Presence,
+    /// When the commit that left its last mark was sent.
+    marked_at: NodeTime,
     /// The others have seen this seat on the roll, so they would wait for it.
     recognised: bool,
     /// Dead nodes whose state this one has taken over, and whether that had all of their leases.
@@ -101,6 +103,7 @@ impl RollCall {
             watched: Duration::ZERO,
             latecomers_until: LATECOMERS,
             presence: Presence::Away,
+            marked_at: NodeTime::ZERO,
             recognised: false,
             predecessors,
             cleared: Vec::new(),
@@ -218,6 +221,10 @@ impl RollCall {
             self.seat.stay += 1;
             self.recognised = false;
             self.presence = Presence::Away;
+        } else if is_new_epoch && now >= self.marked_at + SILENCE {
+            // It has been silent for long enough to have been struck off in the epoch that was lost.
+            self.known.renew(self.seat);
+            self.presence = Presence::Away;
         }
 
         let old_signs = std::mem::take(&mut self.signs);
@@ -239,7 +246,8 @@ impl RollCall {
     }
 
     /// Notes that this node has left `mark`, which the others will see.
-    pub fn left_mark(&mut self, mark: Stamp) {
+    pub fn left_mark(&mut self, mark: Stamp, sent: NodeTime) {
+        self.marked_at = self.marked_at.max(sent);
         if self.presence == Presence::Away && self.is_enrolled() {
             self.presence = Presence::Back(mark);
             self.update_presence();
@@ -353,6 +361,21 @@ mod tests {
         stay: 0,
     };
 
+    fn header() -> Header {
+        Header {
+            epoch: Epoch(7),
+            ..Header::default()
+        }
+    }
+
+    fn mark(node: NodeId, stamp: u64, answered: u64) -> Mark {
+        Mark {
+            node,
+            stamp: Stamp(stamp),
+            answered: Epoch(answered),
+        }
+    }
+
     /// A node that has answered a roll call, in which another has not.
     fn waiting() -> RollCall {
         let mut roll = Roll::default();
@@ -365,20 +388,7 @@ mod tests {
         );
         roll.join(OTHER, "other");
         let mut call = RollCall::new(&config().identity, roll.clone(), Vec::new());
-        let header = Header {
-            epoch: Epoch(7),
-            ..Header::default()
-        };
-        call.observe(
-            &header,
-            roll,
-            &[Mark {
-                node: NODE,
-                stamp: Stamp(5),
-                answered: Epoch(7),
-            }],
-            at(0),
-        );
+        call.observe(&header(), roll, &[mark(NODE, 5, 7)], at(0));
         call.watch(LATECOMERS);
         call
     }
@@ -396,23 +406,8 @@ mod tests {
     #[test]
     fn a_node_that_writes_is_waited_for_afresh() {
         let mut call = waiting();
-        let header = Header {
-            epoch: Epoch(7),
-            ..Header::default()
-        };
-        let marks = [
-            Mark {
-                node: NODE,
-                stamp: Stamp(5),
-                answered: Epoch(7),
-            },
-            Mark {
-                node: OTHER.node,
-                stamp: Stamp(6),
-                answered: Epoch(6),
-            },
-        ];
-        call.observe(&header, call.known().clone(), &marks, at(9000));
+        let marks = [mark(NODE, 5, 7), mark(OTHER.node, 6, 6)];
+        call.observe(&header(), call.known().clone(), &marks, at(9000));
         assert_eq!(call.propose(false, at(8999) + WAIT_OUT), None);
     }
 }

@@ -281,7 +281,7 @@ impl Session {
         news.gap |= was_away;
         self.read_clock(receipt, sent);
         if shown.is_none() && header.roll_version != known.roll_version {
-            self.keep_mark(receipt);
+            self.keep_mark(receipt, sent);
             return news;
         }
 
@@ -296,7 +296,7 @@ impl Session {
                 .extend(anchor.filter(|_| !call.is_recognised() && news.new_roll));
             call.observe(header, roll, marks, self.now);
         }
-        self.keep_mark(receipt);
+        self.keep_mark(receipt, sent);
         self.heed_anchors();
         self.plan_probe(receipt, news.new_roll || decisive, owes);
         news
@@ -415,7 +415,7 @@ impl Session {
         self.clock.read(receipt, sent, self.now, trust);
     }
 
-    fn keep_mark(&mut self, receipt: &Receipt) {
+    fn keep_mark(&mut self, receipt: &Receipt, sent: NodeTime) {
         let Some(call) = &mut self.roll_call else {
             return;
         };
@@ -425,7 +425,7 @@ impl Session {
         } else if let Some(mark) = receipt.new_mark().filter(|_| counts) {
             self.trail.leave_mark(mark);
             self.was_enrolled = true;
-            call.left_mark(mark);
+            call.left_mark(mark, sent);
         }
     }
 
