@@ -39,6 +39,10 @@ groups:
         expr: sum(min_over_time(latchd_waiters[10m])) > 0 and sum(rate(latchd_grants_total[10m])) == 0
         labels: {severity: ticket}
         annotations: {summary: "Requests are waiting, and nothing has been granted for ten minutes"}
+      - alert: LatchdLongHold
+        expr: max(latchd_longest_hold_seconds) > 3600
+        labels: {severity: ticket}
+        annotations: {summary: "A lock has been held for over an hour, perhaps by a job that hangs"}
       - alert: LatchdSlowCommits
         expr: histogram_quantile(0.99, sum by (instance, le) (rate(latchd_commit_seconds_bucket[5m]))) > 0.1
         for: 10m

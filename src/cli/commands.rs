@@ -6,7 +6,7 @@ use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 
 use super::{
     exit::{self, Exit},
-    leases, output, reads, run, serve,
+    history, leases, output, reads, run, serve,
 };
 
 #[derive(Parser)]
@@ -28,10 +28,12 @@ enum Command {
     Renew(leases::Renew),
     /// Give a lock back, or break someone else's
     Release(leases::Release),
-    /// Show who holds some keys, and how many wait
+    /// Show who holds some keys, and who waits
     Status(reads::Status),
     /// List the keys that are taken
     List(reads::List),
+    /// Show the leases that have ended: who held what, when, and how it ended
+    History(history::History),
     /// Print events as they happen
     Watch(reads::Watch),
     /// Print the OpenAPI document
@@ -81,6 +83,7 @@ impl Command {
             Self::Release(release) => block_on(release.service.json, release.run()),
             Self::Status(status) => block_on(status.service.json, status.run()),
             Self::List(list) => block_on(list.service.json, list.run()),
+            Self::History(history) => block_on(history.service.json, history.run()),
             Self::Watch(watch) => block_on(watch.service.json, watch.run()),
             Self::Openapi => Ok(output::line(crate::http::document().trim_end())?),
             Self::Completions { shell } => print_completions(shell),

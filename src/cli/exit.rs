@@ -112,6 +112,7 @@ impl From<Problem> for Exit {
                     format!("{key:?} is {holders}; try again later, or wait longer with -w"),
                 )
             }
+            (Code::Superseded | Code::Withdrawn, _) => Self::new(BUSY, problem.detail),
             (Code::Unauthorized, _) => Self::new(
                 NOT_ALLOWED,
                 "the service needs a token that it knows; set --token or LATCHD_TOKEN",

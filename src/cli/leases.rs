@@ -48,9 +48,13 @@ impl Acquire {
             .unless_signalled(take(&client, &self.take.keys, options))
             .await
             .map_err(|exit| self.take.with_conflict_status(exit))?;
+        let picked = self.take.pick.is_some();
         let printed = if self.service.json {
-            output::json(&output::grant(&held))
+            output::json(&output::grant(&held, picked))
         } else {
+            if picked {
+                output::warn(&format!("picked {:?}", held.keys));
+            }
             output::line(&held.term.lease)
         };
         if printed.is_err() && self.lease.is_none() {
@@ -91,7 +95,7 @@ impl Renew {
         let lease = parse::lease(&self.lease)?;
         let held = client.renew(&self.keys, &lease, self.ttl).await?;
         if self.service.json {
-            output::json(&output::grant(&held))?;
+            output::json(&output::grant(&held, false))?;
         }
         Ok(())
     }
@@ -100,7 +104,7 @@ impl Renew {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   latchd release deploy --lease \"$lease\" --if-held
-  latchd release deploy --force --fence 1798872471000123")]
+  latchd release deploy --force --fence 1798872471000123 --reason 'the runner is gone'")]
 pub struct Release {
     /// The keys
     #[arg(required = true, value_name = "KEY")]
@@ -125,6 +129,9 @@ pub struct Release {
     /// The fence of the holder to force, from `latchd status`
     #[arg(long, requires = "force", value_name = "N")]
     fence: Option<u64>,
+    /// Why it is forced, for the holder and the history
+    #[arg(long, requires = "force", value_name = "TEXT")]
+    reason: Option<String>,
     #[command(flatten)]
     pub service: ServiceOptions,
 }
@@ -138,13 +145,12 @@ impl Release {
         }
         let client = self.service.client()?;
         let outcome = match (self.force, self.fence, &self.keys[..]) {
-            (true, Some(fence), [key]) => client.force(key, fence).await,
-            (true, Some(_), _) => {
+            (true, Some(_), [_, _, ..]) => {
                 return Err(Exit::usage(
                     "a fence belongs to one key; force the keys one by one",
                 ));
             }
-            (true, None, keys) => force_all(&client, keys).await,
+            (true, _, _) => self.force(&client).await,
             (false, _, keys) => {
                 let lift_min_hold = self.min_hold.is_some();
                 client.release(keys, &self.lease()?, lift_min_hold).await
@@ -161,6 +167,15 @@ impl Release {
         Ok(())
     }
 
+    async fn force(&self, client: &Client) -> Result<(), Error> {
+        for key in &self.keys {
+            client
+                .force_with(key, self.fence, self.reason.as_deref())
+                .await?;
+        }
+        Ok(())
+    }
+
     /// The variable is read here, since clap would count it as a conflict with `--force`.
     fn lease(&self) -> Result<Lease, Exit> {
         let inherited = std::env::var("LATCHD_LEASE")
@@ -173,18 +188,4 @@ impl Release {
             )),
         }
     }
-}
-
-/// Forces by fence, which unlike a blanket force is safe to repeat.
-async fn force_all(client: &Client, keys: &[Key]) -> Result<(), Error> {
-    for key in keys {
-        for holder in client.inspect(key).await?.holders {
-            match client.force(key, holder.fence).await {
-                // It has let go meanwhile.
-                Err(error) if error.code() == Some(Code::NotHeld) => {}
-                outcome => outcome?,
-            }
-        }
-    }
-    Ok(())
 }

@@ -3,6 +3,7 @@
 mod commands;
 mod disposition;
 mod exit;
+mod history;
 mod leases;
 mod output;
 mod parse;

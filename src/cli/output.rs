@@ -32,11 +32,11 @@ pub fn warn(message: &str) {
     to_stderr(format_args!("latchd: {}", printable(message)));
 }
 
-/// The grant, as the service sent it.
-pub fn grant(held: &Held) -> serde_json::Value {
+/// The grant, as the service sends it. What was `picked` is a set, even of one key.
+pub fn grant(held: &Held, picked: bool) -> serde_json::Value {
     let (keys, term) = (held.keys.clone(), held.term.clone());
     match &keys[..] {
-        [key] => serde_json::json!(Grant {
+        [key] if !picked => serde_json::json!(Grant {
             key: key.clone(),
             fence: held.fences[0],
             term
@@ -60,6 +60,11 @@ pub fn printable(text: &str) -> String {
             }
         })
         .collect()
+}
+
+/// Text that a user may have given, for a cell of a table.
+pub fn cell(text: Option<&str>) -> String {
+    text.map_or("-".into(), printable)
 }
 
 /// Completes "the key is …".

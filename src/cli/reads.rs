@@ -11,13 +11,13 @@ use serde_json::json;
 
 use super::{
     exit::Exit,
-    output::{self, brief, printable},
+    output::{self, brief, cell, printable},
     service::ServiceOptions,
 };
 use crate::{
-    api::{EventParams, Holder, ListParams, LockState},
+    api::{EventParams, Holder, InspectParams, ListParams, LockState, Timestamp},
     client::Event,
-    lock::{Key, Owner},
+    lock::Key,
 };
 
 #[derive(clap::Args)]
@@ -35,11 +35,20 @@ pub struct Status {
 impl Status {
     pub async fn run(self) -> Result<(), Exit> {
         let client = self.service.client()?;
-        let states = try_join_all(self.keys.iter().map(|key| client.inspect(key))).await?;
+        let params = InspectParams {
+            waiters: Some(true),
+        };
+        let states = try_join_all(
+            self.keys
+                .iter()
+                .map(|key| client.inspect_with(key, &params)),
+        )
+        .await?;
         if self.service.json {
             states.iter().try_for_each(output::json)?;
         } else {
             print_table(&states)?;
+            print_waiters(&states)?;
         }
         Ok(())
     }
@@ -53,6 +62,9 @@ pub struct List {
     prefix: Option<String>,
     #[arg(long = "prefix", hide = true)]
     prefix_option: Option<String>,
+    /// Only keys that have this text anywhere, whatever its case
+    #[arg(long, value_name = "TEXT")]
+    contains: Option<String>,
     /// Only keys that have waiters
     #[arg(long)]
     contended: bool,
@@ -65,6 +77,7 @@ impl List {
         let client = self.service.client()?;
         let mut params = ListParams {
             prefix: self.prefix.or(self.prefix_option),
+            contains: self.contains,
             contended: Some(self.contended),
             page_size: Some(1000),
             ..ListParams::default()
@@ -114,7 +127,10 @@ impl Watch {
             if self.service.json {
                 output::json(&json!({ "event": event.name, "data": event.data }))?;
             } else {
-                let time = humantime::format_rfc3339_millis(SystemTime::now());
+                let time = event
+                    .change()
+                    .and_then(|change| change.at)
+                    .unwrap_or(Timestamp(SystemTime::now()));
                 let line = format!("{time}  {:10}  {}", event.name, describe(&event));
                 output::line(line.trim_end())?;
             }
@@ -128,7 +144,7 @@ fn describe(event: &Event) -> String {
             "{}  {}  {}",
             change.key,
             change.fence,
-            owner(change.owner.as_ref())
+            cell(change.owner.as_deref())
         ),
         (_, Some(state)) if state.locked => {
             format!("{}  {}", state.key, output::who(&state.holders))
@@ -159,15 +175,50 @@ fn holder_row(lock: &LockState, holder: &Holder) -> [String; 7] {
     let age = whole.unwrap_or_default().saturating_sub(left);
     [
         lock.key.to_string(),
-        holder.mode.to_string(),
+        if holder.ended {
+            "min-hold".into()
+        } else {
+            holder.mode.to_string()
+        },
         holder.fence.to_string(),
         brief(age),
         brief(left),
         lock.waiting.to_string(),
-        owner(holder.owner.as_ref()),
+        cell(holder.owner.as_deref()),
     ]
 }
 
-fn owner(owner: Option<&Owner>) -> String {
-    owner.map_or("-".into(), |owner| printable(owner))
+fn print_waiters(locks: &[LockState]) -> io::Result<()> {
+    let heading = [
+        "WAITING FOR",
+        "PLACE",
+        "MODE",
+        "PRIORITY",
+        "WAITED",
+        "OWNER",
+    ];
+    let mut rows = vec![heading.map(String::from)];
+    for lock in locks {
+        rows.extend(
+            lock.waiters
+                .iter()
+                .flatten()
+                .zip(1..)
+                .map(|(waiter, place): (_, u32)| {
+                    [
+                        lock.key.to_string(),
+                        place.to_string(),
+                        waiter.mode.to_string(),
+                        waiter.priority.to_string(),
+                        brief(Duration::from_millis(waiter.waited_ms)),
+                        cell(waiter.owner.as_deref()),
+                    ]
+                }),
+        );
+    }
+    if rows.len() == 1 {
+        return Ok(());
+    }
+    output::line("")?;
+    output::table(&rows)
 }

@@ -11,6 +11,7 @@ use super::{
     progress::Progress,
 };
 use crate::{
+    api::Code,
     client::{Client, Held, Options},
     lock::{Key, Mode, Owner},
 };
@@ -18,7 +19,7 @@ use crate::{
 /// What to take, and how long to wait for it.
 #[derive(clap::Args)]
 pub struct TakeOptions {
-    /// The keys. Several are taken together or not at all
+    /// The keys. Several are taken together or not at all, unless --pick is given
     #[arg(required = true, value_name = "KEY")]
     pub keys: Vec<Key>,
     /// Fail at once if the lock is busy
@@ -45,6 +46,21 @@ pub struct TakeOptions {
     /// Make it a semaphore with at most this many holders
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
+    /// With --limit: count as this many holders
+    #[arg(long, requires = "limit", value_name = "N")]
+    weight: Option<u32>,
+    /// Take any this many of the keys, the earliest that are free
+    #[arg(long, value_name = "N")]
+    pub pick: Option<u32>,
+    /// Go before waiters with a lower one: -1000 to 1000 [default: 0]
+    #[arg(long, allow_negative_numbers = true, value_name = "N")]
+    priority: Option<i32>,
+    /// Take the place of the earlier waiters that have this flag too, which then exit as busy
+    #[arg(long)]
+    supersede: bool,
+    /// End the lock this long after the grant, however it is renewed
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    max_hold: Option<Duration>,
     /// Who or why, for others to read [default: user@host:pid]
     #[arg(long, value_name = "TEXT")]
     owner: Option<Owner>,
@@ -67,13 +83,23 @@ impl TakeOptions {
             limit: self.limit,
             min_hold: self.min_hold,
             fail_open: self.fail_open,
+            pick: self.pick,
+            priority: self.priority,
+            supersede: self.supersede,
+            weight: self.weight,
+            max_hold: self.max_hold,
             ..Options::default()
         }
     }
 
-    /// Whether a busy lock is a surprise: the caller was ready to wait for it, and counts it as a failure.
-    pub fn expects_lock(&self) -> bool {
-        self.wait.is_some_and(|wait| !wait.is_zero()) && self.conflict_exit_code != 0
+    /// Whether a lock that was not taken for this reason is a surprise, to a caller that counts it as a failure.
+    pub fn is_surprised_by(&self, code: Code) -> bool {
+        let was_ready_to_wait = self.wait.is_some_and(|wait| !wait.is_zero());
+        match code {
+            Code::Locked => was_ready_to_wait && self.conflict_exit_code != 0,
+            Code::Superseded => self.conflict_exit_code != 0,
+            _ => true,
+        }
     }
 
     /// Gives a busy lock the status that `-E` asks for.
@@ -85,15 +111,17 @@ impl TakeOptions {
     }
 }
 
-/// Waits for `keys`, and shows on a terminal who has them.
-pub async fn take(client: &Client, keys: &[Key], options: Options) -> Result<Held, Exit> {
-    let mut progress = Progress::start();
+/// Waits for `keys`, and shows on a terminal who has them and who is ahead.
+pub async fn take(client: &Client, keys: &[Key], mut options: Options) -> Result<Held, Exit> {
+    // A pool may happen to have one key.
+    options.pick.take_if(|pick| *pick == 1 && keys.len() == 1);
+    let progress = Progress::start(options.owner.clone());
     let keys = keys.iter().map(|key| &**key);
-    let held = client
-        .acquire(keys, options, move |key, holders| {
-            progress.show(key, holders)
-        })
-        .await?;
+    let held = tokio::select! {
+        held = client.acquire(keys, options, |key, holders| progress.waits_for(key, holders)) => held?,
+        never = progress.follow(client) => match never {},
+    };
+    drop(progress);
     if held.term.degraded {
         output::warn(
             "the service cannot reach its store; going ahead without the lock, as --fail-open asks",

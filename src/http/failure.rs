@@ -51,8 +51,9 @@ impl Failure {
         let why = reason
             .as_ref()
             .map_or(String::new(), |reason| format!(" ({reason:?})"));
-        let detail =
-            format!("that lease on {key:?} {how} at {ended_at}{why}; see who holds the key now");
+        let detail = format!(
+            "that lease or fence does not hold {key:?}: it {how} at {ended_at}{why}; see who holds the key now"
+        );
         let Self(problem) = Self::new(Code::NotHeld, detail).about(key);
         Self(Box::new(Problem {
             end: Some(end),

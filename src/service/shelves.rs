@@ -47,3 +47,35 @@ pub fn decode(stored: &Stored) -> Option<Ending> {
     let latest = ending.acquired_at.max(ending.ended_at);
     (latest.as_micros() <= Fence::MAX).then_some(ending)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lock::{Mode, StoreTime};
+
+    #[test]
+    fn brief_long_and_forced_leases_have_shelves_of_their_own() {
+        let shelf = |(millis, end)| {
+            let ending = Ending {
+                key: "k".parse().unwrap(),
+                lease: "0123456789abcdef".parse().unwrap(),
+                fence: Fence::ZERO,
+                owner: None,
+                mode: Mode::Exclusive,
+                acquired_at: StoreTime::ZERO,
+                ended_at: StoreTime::ZERO + Duration::from_millis(millis),
+                end,
+                by: None,
+                reason: None,
+            };
+            entry(&ending, 0, 0).shelf
+        };
+        let leases = [
+            (100, End::Forced),
+            (60_000, End::Released),
+            (1000, End::Expired),
+            (100, End::Expired),
+        ];
+        assert_eq!(leases.map(shelf), [0, 1, 4, 5]);
+    }
+}

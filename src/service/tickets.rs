@@ -19,6 +19,8 @@ pub struct SealedTicket {
 }
 
 const SEAL_BYTES: usize = 12;
+/// A ticket is a time, so a 0 or a 1 is a mistake that its sender should hear of.
+const EARLIEST: Ticket = Ticket(1_000_000_000_000_000);
 
 /// A node that has never reached its store has no secret, and no place to give either.
 pub fn seal(partitions: &Partitions, keys: &[Key], ticket: Ticket) -> SealedTicket {
@@ -67,7 +69,7 @@ impl FromStr for SealedTicket {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let (number, seal) = text.split_once('-').unwrap_or((text, ""));
         match (number.parse().map(Ticket), hex::decode(seal)) {
-            (Ok(ticket), Ok(seal)) => Ok(Self { ticket, seal }),
+            (Ok(ticket), Ok(seal)) if ticket >= EARLIEST => Ok(Self { ticket, seal }),
             _ => Err(Invalid(
                 "`ticket` must be one from a 409 or a 503; leave it out on a first try".into(),
             )),

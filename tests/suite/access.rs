@@ -18,6 +18,7 @@ name = "shop"
 secret = "shop-secret"
 role = "lock"
 prefixes = ["orders/", "orders/big/", "carts/"]
+max_priority = 5
 
 [[token]]
 name = "viewer"
@@ -55,11 +56,16 @@ async fn roles_and_prefixes_hold_on_every_route() {
         ("GET /locks".into(), [401, 401, 200, 200]),
         ("GET other".into(), [401, 401, 200, 403]),
         ("GET /events?key=other".into(), [401, 401, 200, 403]),
+        ("GET /history?key=other".into(), [401, 401, 200, 403]),
+        ("POST orders/2?priority=6".into(), [401, 401, 403, 403]),
         ("POST other".into(), [401, 401, 403, 403]),
         (format!("POST {set}"), [401, 401, 403, 403]),
         (format!("PATCH {set}&{lease}"), [401, 401, 403, 403]),
         (format!("DELETE {set}&{lease}"), [401, 401, 403, 403]),
-        (format!("POST orders/1?{lease}"), [401, 401, 403, 201]),
+        (
+            format!("POST orders/1?{lease}&priority=5"),
+            [401, 401, 403, 201],
+        ),
         (format!("PATCH orders/1?{lease}"), [401, 401, 403, 200]),
         ("DELETE orders/1?force=true".into(), [401, 401, 403, 403]),
         (

@@ -1,6 +1,7 @@
 //! `latchd run`, with real processes and a real pseudo-terminal.
 
 mod nesting;
+mod queueing;
 mod trees;
 
 use std::{
@@ -379,7 +380,7 @@ async fn on_a_terminal_it_shows_the_wait_and_passes_on_input_ctrl_z_and_ctrl_c()
     terminal
         .enter(
             &format!("$L run k {echo}\n"),
-            r#"waiting 1s for "k", held by deploy-bot\u{1b}[2J"#,
+            r#"s for "k", held by deploy-bot\u{1b}[2J; number 1 of 1 in line"#,
         )
         .await;
     node.release(&holder).await.is(204);

@@ -272,3 +272,12 @@ async fn the_example_alerts_name_real_metrics() {
         );
     }
 }
+
+#[tokio::test]
+async fn the_longest_hold_is_that_of_the_oldest_lease() {
+    let node = Node::memory().await;
+    let oldest = node.take("k").await;
+    until(async || node.metric("longest_hold_seconds").await >= 1.0).await;
+    node.release(&oldest).await.is(204);
+    until(async || node.metric("longest_hold_seconds").await == 0.0).await;
+}

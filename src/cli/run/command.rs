@@ -18,7 +18,7 @@ use crate::{
         signals::Signals,
         take::TakeOptions,
     },
-    client::{Loss, Options},
+    client::{Ending, Loss, Options},
     lock::Key,
 };
 
@@ -36,6 +36,7 @@ Examples:
   latchd run deploy -- ./deploy.sh             Wait for the lock, then deploy
   latchd run -w 30 a b -- ./transfer.sh        Hold two keys, waiting 30 s at most
   latchd run --limit 4 builds -- make          At most four at a time
+  latchd run --pick 1 qa/1 qa/2 -- ./test.sh   Whichever is free first, named in LATCHD_KEY
   latchd run --min-hold 5m -E 0 report -c 'report | mail ops'    Cron on many hosts, run once"
 )]
 pub struct Run {
@@ -78,10 +79,10 @@ impl Run {
             .await
             .map_err(|exit| self.not_taken(exit))?;
         hold.check()
-            .map_err(|loss| lost(loss, "the command was not started"))?;
+            .map_err(|loss| lost(hold.explain(loss), "the command was not started"))?;
         hold.pass_to(&mut command);
         if self.service.json {
-            report_grant(&hold);
+            report_grant(&hold, self.take.pick.is_some());
         }
 
         signals.add_job_control()?;
@@ -100,7 +101,7 @@ impl Run {
         };
         let exit = supervisor.run().await.map_err(|loss| {
             lost(
-                loss,
+                hold.explain(loss),
                 "the command was stopped, so check what it left undone",
             )
         })?;
@@ -139,7 +140,11 @@ impl Run {
         let exit = self.take.with_conflict_status(exit);
         // Under cron a busy lock is the usual case, and any output would be mailed.
         let has_reader = self.service.json || io::stderr().is_terminal();
-        if exit.code == Some(Code::Locked) && !has_reader && !self.take.expects_lock() {
+        if !has_reader
+            && exit
+                .code
+                .is_some_and(|code| !self.take.is_surprised_by(code))
+        {
             return Exit::silent(exit.status);
         }
         exit
@@ -147,8 +152,8 @@ impl Run {
 }
 
 /// Standard output is the command's. Standard error goes to logs, so the lease stays out.
-fn report_grant(hold: &Hold) {
-    let mut grant = output::grant(hold.held());
+fn report_grant(hold: &Hold, picked: bool) {
+    let mut grant = output::grant(hold.held(), picked);
     if let Some(fields) = grant.as_object_mut() {
         fields.remove("lease");
     }
@@ -159,10 +164,9 @@ async fn release(hold: Hold) -> Result<(), Exit> {
     match hold.release().await {
         Ok(()) => {}
         Err(error) if error.code() == Some(Code::NotHeld) => {
-            return Err(lost(
-                Loss::Ended,
-                "the command's last moments were unprotected",
-            ));
+            let cause =
+                Ending::of(&error).map_or(Loss::Ended.to_string(), |ending| ending.to_string());
+            return Err(lost(cause, "the command's last moments were unprotected"));
         }
         Err(error) => output::warn(&format!(
             "the lock stays taken until its term ends, as {error}"
@@ -185,9 +189,9 @@ fn cannot_run(program: &OsStr, error: &io::Error) -> Exit {
     Exit::new(status, format!("cannot run {program:?}: {error}"))
 }
 
-fn lost(loss: Loss, consequence: &str) -> Exit {
+fn lost(cause: String, consequence: &str) -> Exit {
     Exit::new(
         exit::LOST,
-        format!("the lock was lost: {loss}; {consequence}"),
+        format!("the lock was lost: {cause}; {consequence}"),
     )
 }

@@ -26,7 +26,9 @@ impl Hold {
         let give_up = options.wait.map(|wait| Moment::now() + wait);
         let mut outer_runs = OuterRuns::inherited();
         let mut missing = keys.to_vec();
-        let borrowed = outer_runs.borrow(client, &mut missing, &options).await?;
+        let borrowed = outer_runs
+            .borrow(client, &mut missing, &mut options)
+            .await?;
 
         let mut own = None;
         if !missing.is_empty() {
@@ -34,7 +36,7 @@ impl Hold {
             let held = take(client, &missing, options.clone()).await?;
             let guard = client.guard(held, options.ttl).await?;
             if !guard.held().term.degraded {
-                outer_runs.push(&guard, options.limit);
+                outer_runs.push(&guard, &options);
             }
             own = Some(guard);
         }
@@ -67,6 +69,15 @@ impl Hold {
     /// Fails once any of the leases is lost.
     pub fn check(&self) -> Result<(), Loss> {
         self.guards().find_map(Guard::loss).map_or(Ok(()), Err)
+    }
+
+    /// The cause of a loss, as exactly as it is known.
+    pub fn explain(&self, loss: Loss) -> String {
+        match self.guards().find_map(Guard::ending) {
+            Some(ending) => ending.to_string(),
+            None if loss == Loss::MaxHold => "it has reached its --max-hold".into(),
+            None => loss.to_string(),
+        }
     }
 
     pub fn schedule(&self) -> Schedule {

@@ -23,6 +23,7 @@ struct OuterRun {
     lease: Lease,
     ttl: Duration,
     limit: Option<u32>,
+    weight: Option<u32>,
 }
 
 impl OuterRuns {
@@ -32,12 +33,13 @@ impl OuterRuns {
     }
 
     /// Adds this `run`'s own lease.
-    pub fn push(&mut self, guard: &Guard, limit: Option<u32>) {
+    pub fn push(&mut self, guard: &Guard, options: &Options) {
         self.0.push(OuterRun {
             keys: guard.held().keys.clone(),
             lease: guard.held().term.lease.clone(),
             ttl: guard.ttl(),
-            limit,
+            limit: options.limit,
+            weight: options.weight,
         });
     }
 
@@ -49,11 +51,12 @@ impl OuterRuns {
     }
 
     /// Takes out of `keys` those that an outer `run` holds strongly enough, and returns guards for them.
+    /// They count towards what is `wanted` of a pool.
     pub async fn borrow(
         &self,
         client: &Client,
         keys: &mut Vec<Key>,
-        wanted: &Options,
+        wanted: &mut Options,
     ) -> Result<Vec<Guard>, Exit> {
         let mut borrowed = Vec::new();
         let mut permits = Permits::default();
@@ -62,18 +65,30 @@ impl OuterRuns {
                 continue;
             };
             let held = guard.held();
+            // What a pool cannot have of an outer run's keys, it can have of its others.
+            let has_others =
+                |pick| keys.iter().filter(|key| !held.keys.contains(key)).count() >= pick as usize;
+            let can_share = held.term.mode == Mode::Exclusive || wanted.mode == Some(Mode::Shared);
             match (held.term.mode, wanted.limit) {
-                (Mode::Shared, Some(limit)) => permits.count(&held.keys, outer.limit, limit)?,
+                _ if (wanted.limit.is_some() || !can_share)
+                    && wanted.pick.is_some_and(has_others) => {}
+                (Mode::Shared, Some(limit)) => {
+                    permits.count(&held.keys, outer, limit, wanted.weight)?
+                }
                 (Mode::Exclusive, Some(_)) => {
                     let why = "holds it exclusively, and --limit needs a permit of its own";
                     return Err(deadlock(&held.keys[0], why));
                 }
-                (Mode::Shared, None) if wanted.mode != Some(Mode::Shared) => {
+                (Mode::Shared, None) if !can_share => {
                     let why = "holds it only shared; make the outer one exclusive";
                     return Err(deadlock(&held.keys[0], why));
                 }
                 (_, None) => {
                     keys.retain(|key| !held.keys.contains(key));
+                    wanted.pick = wanted.pick.map(|pick| pick - held.keys.len() as u32);
+                    if wanted.pick == Some(0) {
+                        keys.clear();
+                    }
                     borrowed.push(guard);
                 }
             }
@@ -92,6 +107,7 @@ impl OuterRun {
     ) -> Result<Option<Guard>, Error> {
         let mut common = self.keys.clone();
         common.retain(|key| keys.contains(key));
+        common.truncate(wanted.pick.map_or(usize::MAX, |pick| pick as usize));
         if common.is_empty() {
             return Ok(None);
         }
@@ -116,18 +132,19 @@ impl OuterRun {
 struct Permits(BTreeMap<Key, (u32, u32)>);
 
 impl Permits {
-    /// Counts one more on each of `keys`, and fails if that leaves none for this `run`.
+    /// Counts those of `outer` on each of `keys`, and fails if that leaves too few for this `run`.
     fn count(
         &mut self,
         keys: &[Key],
-        outer_limit: Option<u32>,
+        outer: &OuterRun,
         own_limit: u32,
+        own_weight: Option<u32>,
     ) -> Result<(), Exit> {
         for key in keys {
             let (taken, limit) = self.0.entry(key.clone()).or_insert((0, own_limit));
-            *taken += 1;
-            *limit = outer_limit.unwrap_or(u32::MAX).min(*limit);
-            if taken >= limit {
+            *taken += outer.weight.unwrap_or(1);
+            *limit = outer.limit.unwrap_or(u32::MAX).min(*limit);
+            if taken.saturating_add(own_weight.unwrap_or(1)) > *limit {
                 return Err(deadlock(key, "holds its last permit; raise --limit"));
             }
         }

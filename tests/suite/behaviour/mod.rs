@@ -2,7 +2,9 @@
 //! store, and two nodes on a shared one. Cases share a service, and each keeps to its own keys.
 
 mod exclusive;
+mod history;
 mod kinds;
+mod queue;
 mod reading;
 
 use std::panic::AssertUnwindSafe;
@@ -41,6 +43,14 @@ async fn suite(a: &Node, b: &Node) {
         kinds::opposed_sets_both_make_progress,
         kinds::a_thousand_keys_make_one_set,
         kinds::min_hold_outlasts_the_lease,
+        queue::a_pool_gives_the_earliest_free_keys,
+        queue::picks_at_one_moment_share_out_the_pool,
+        queue::waiters_are_shown_and_served_by_priority,
+        queue::a_waiter_can_be_superseded_or_withdrawn,
+        queue::only_a_real_ticket_earns_an_earlier_place,
+        queue::a_holder_counts_as_its_weight,
+        history::a_holder_that_keeps_renewing_ends_at_its_max_hold,
+        history::the_history_tells_who_held_a_key_and_how_that_ended,
         reading::a_list_pages_through_a_prefix,
         reading::a_stream_reports_every_change_in_order,
         reading::a_key_stream_opens_with_its_state,

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use latchd::api::Timestamp;
 use reqwest::Method;
 use serde_json::json;
 
@@ -21,6 +22,12 @@ pub async fn a_list_pages_through_a_prefix(a: &Node, b: &Node) {
         assert!(pages.iter().all(|page| page.len() <= page_size));
         assert_eq!(pages.concat().into_iter().collect::<BTreeSet<_>>(), keys);
     }
+    let found = b.list("prefix=l*&contains=S]%3F/14&page_size=4").await;
+    assert!(found.iter().all(|page| page.len() <= 4));
+    assert_eq!(
+        found.concat().into_iter().collect::<BTreeSet<_>>().len(),
+        11
+    );
     let _waiter = a.queue("lists/1", "").await;
     let page = b
         .get("/locks?prefix=lists/&contended=true")
@@ -51,8 +58,14 @@ pub async fn a_stream_reports_every_change_in_order(a: &Node, b: &Node) {
         }
         let data =
             json!({"key": "watched/x", "fence": grant.fence(), "owner": "a\n\nevent: forged"});
-        assert_eq!(events.expect("acquired").await, data);
-        assert_eq!(events.expect(ending).await, data);
+        for name in ["acquired", ending] {
+            let mut event = events.expect(name).await;
+            let at = event.as_object_mut().unwrap().remove("at").unwrap();
+            assert!(
+                at.as_str().unwrap().parse::<Timestamp>().is_ok() && event == data,
+                "{event}"
+            );
+        }
     }
 }
 
