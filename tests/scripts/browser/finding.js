@@ -39,6 +39,10 @@ export async function incident(page, server) {
   await rowOf(page, pool).getByText("120 holders").waitFor();
   await force(page, rowOf(page, pool));
   await page.getByText(/1\d\d leases ended/).waitFor();
+  await page.goto(`${server.url}/?key=${pool}`);
+  await until(() => page.locator("#history tr").count(), 20);
+  await page.getByRole("button", { name: "Show older" }).click();
+  await until(() => page.locator("#history tr").count(), 100);
 }
 
 export async function paging(page, server) {

@@ -79,7 +79,8 @@ export async function slips(page, server) {
   const release = await open(page, "locks-release_lock");
   await release.locator("[data-param-name=force] select").selectOption("true");
   assert.equal((await execute(release)).status, 204);
-  assert.equal((await server.inspect("orders/42")).locked, false);
+  await take.locator(".btn-clear").click();
+  assert.equal((await execute(take)).status, 201);
 }
 
 export async function authorizeOnAPhone(page, server) {

@@ -41,12 +41,12 @@ export async function outages(page, server, nodePid, redisPid) {
 }
 
 export async function lostReplies(page, server) {
-  const unavailable = { status: 503, contentType: "application/problem+json", body: '{"status":503,"detail":"the store is away"}' };
+  const problem = (status, detail) => (route) => route.fulfill({ status, contentType: "application/problem+json", json: { status, detail } });
   const faults = {
     lost: (route) => route.abort(),
     timeout: (route) => route.fulfill({ status: 504, body: "<h1>Gateway Timeout</h1>" }),
     portal: (route) => route.fulfill({ status: 200, body: "<h1>Sign in</h1>" }),
-    unavailable: (route) => route.fulfill(unavailable),
+    unavailable: problem(503, "the store is away"),
   };
   await server.take([...Object.keys(faults), "unsent"]);
   const grant = await server.take("replaced");
@@ -62,6 +62,9 @@ export async function lostReplies(page, server) {
   await page.route(/force=true/, faults.timeout, { times: 1 });
   await force(page, rowOf(page, "unsent"));
   await says(/Outcome unknown unsent .*still held/);
+  await page.route(/force=true/, problem(429, "it is too busy"), { times: 1 });
+  await force(page, rowOf(page, "unsent"));
+  await says("Not forced unsent it is too busy");
   await assertOnScreen(notice);
 
   // The holder changes while the question is open, and a blank reason is none.
