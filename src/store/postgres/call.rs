@@ -2,11 +2,8 @@
 
 use std::{error::Error, time::Duration};
 
-use bytes::{BufMut, BytesMut};
-use tokio_postgres::{
-    Row,
-    types::{IsNull, Kind, ToSql, Type, to_sql_checked},
-};
+use bytes::{Buf, BufMut, BytesMut};
+use tokio_postgres::types::{FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
 
 use crate::{
     lock::{NodeId, Stamp, StoreTime},
@@ -20,7 +17,7 @@ use crate::{
     },
 };
 
-pub const CALL: &str = "CALL latchd.commit($1, NULL, NULL, NULL, NULL, NULL)";
+pub const CALL: &str = "CALL latchd.commit($1, NULL)";
 
 /// A value of the type `latchd.request`.
 #[derive(Debug)]
@@ -37,9 +34,10 @@ struct Fields<'a> {
 }
 
 impl Request<'_> {
-    /// Leaves it to the server to work out the type, whose number differs in each database.
-    pub fn any_type() -> Type {
-        Type::new(String::new(), 0, Kind::Simple, String::new())
+    /// An array of the type with this number. The server works out that of the array itself.
+    pub fn array_type(number: u32) -> Type {
+        let unnamed = |number, kind| Type::new(String::new(), number, kind, String::new());
+        unnamed(0, Kind::Array(unnamed(number, Kind::Simple)))
     }
 
     fn put_beliefs(&self, fields: &mut Fields) {
@@ -186,8 +184,13 @@ impl<'a> Fields<'a> {
     }
 }
 
-pub fn receipt(row: &Row, commit: &Commit) -> Option<Receipt> {
-    let numbers: [i64; 11] = row.try_get::<_, Vec<_>>(0).ok()?.try_into().ok()?;
+pub fn receipt(reply: &[u8], commit: &Commit) -> Option<Receipt> {
+    let fields = &mut reply.get(size_of::<u32>()..)?;
+    let numbers: [i64; 11] = field::<Vec<_>>(fields)?.try_into().ok()?;
+    let secret: &[u8] = field(fields)?;
+    let marks: Option<Vec<i64>> = field(fields)?;
+    let roll: Option<Vec<u8>> = field(fields)?;
+    let losses: Option<Vec<&[u8]>> = field(fields)?;
     let [
         store_id,
         epoch,
@@ -201,14 +204,10 @@ pub fn receipt(row: &Row, commit: &Commit) -> Option<Receipt> {
         mark,
         watched,
     ] = numbers.map(i64::cast_unsigned);
-    let marks: Option<Vec<i64>> = row.try_get(2).ok()?;
-    let roll = marks
-        .zip(row.try_get(3).ok()?)
-        .map(|(marks, bytes)| RollState {
-            bytes,
-            marks: unpack_marks(&marks),
-        });
-    let losses: Option<Vec<&[u8]>> = row.try_get(4).ok()?;
+    let roll = marks.zip(roll).map(|(marks, bytes)| RollState {
+        bytes,
+        marks: unpack_marks(&marks),
+    });
     let lost = losses
         .into_iter()
         .flatten()
@@ -216,7 +215,7 @@ pub fn receipt(row: &Row, commit: &Commit) -> Option<Receipt> {
     Some(Receipt {
         header: Header {
             store_id: StoreId(store_id),
-            secret: Secret(row.try_get::<_, &[u8]>(1).ok()?.try_into().ok()?),
+            secret: Secret(secret.try_into().ok()?),
             epoch: Epoch(epoch),
             open: open == 1,
             roll_version: Stamp(roll_version),
@@ -234,6 +233,16 @@ pub fn receipt(row: &Row, commit: &Commit) -> Option<Receipt> {
         watched: watched == 1,
         ..Receipt::default()
     })
+}
+
+/// Takes one field of a composite value off the front.
+fn field<'a, T: FromSql<'a>>(fields: &mut &'a [u8]) -> Option<T> {
+    let kind = Type::from_oid(fields.try_get_u32().ok()?)?;
+    let bytes = match usize::try_from(fields.try_get_i32().ok()?) {
+        Ok(length) => Some(fields.split_off(..length)?),
+        Err(_null) => None,
+    };
+    T::accepts(&kind).then(|| T::from_sql_nullable(&kind, bytes).ok())?
 }
 
 /// All the nodes, then all their stamps, and then all their answers.

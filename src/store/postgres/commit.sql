@@ -71,28 +71,22 @@ END
 $$;
 
 -- A notification holds under 8,000 bytes, so each part starts with the count of those to follow.
-CREATE FUNCTION latchd.announce(channel text, notice bytea) RETURNS void LANGUAGE plpgsql AS $$
+-- The nonce keeps PostgreSQL from dropping a part that another notice has too.
+CREATE FUNCTION latchd.announce(channel text, nonce bigint, notice bytea) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     size CONSTANT integer := 3900;
     last_part CONSTANT integer := (length(notice) - 1) / size;
 BEGIN
     FOR part IN 0..last_part LOOP
         PERFORM pg_notify(channel,
-            (last_part - part) || ' ' || encode(substr(notice, part * size + 1, size), 'hex'));
+            (last_part - part) || ' ' || nonce || ' ' || encode(substr(notice, part * size + 1, size), 'hex'));
     END LOOP;
 END
 $$;
 
--- A procedure can end its transaction before it sends a byte. So a node that dies or hangs, at
--- whatever moment, keeps no other waiting.
-CREATE PROCEDURE latchd.commit(
-    c latchd.request,
-    INOUT receipt bigint[],
-    INOUT secret bytea,
-    INOUT marks bigint[],
-    INOUT roll bytea,
-    INOUT losses bytea[]
-) LANGUAGE plpgsql AS $$
+-- Runs one commit, under the lock. Returns the binary form of a row: the receipt's numbers, the
+-- secret, the marks, the roll, and the changes that lost.
+CREATE FUNCTION latchd.apply(c latchd.request) RETURNS bytea LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     h latchd.header;
@@ -106,19 +100,11 @@ DECLARE
     stamp bigint;
     new_mark bigint;
     lost integer [];
+    losses bytea [];
     to_reserve bytea [];
+    marks bigint [];
+    roll bytea;
 BEGIN
-    IF current_setting('latchd_session.settled', true) IS DISTINCT FROM 'on' THEN
-        -- At any other level, what is read below could be from before the lock was taken.
-        COMMIT;
-        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-        PERFORM latchd.settle(true);
-    END IF;
-    -- Unlike a row's lock it writes nothing, so a mere read waits for no disk.
-    IF NOT pg_try_advisory_xact_lock(__lock) THEN
-        PERFORM pg_advisory_xact_lock(__lock);
-    END IF;
-
     SELECT (r.header).* INTO h FROM latchd.records AS r WHERE r.key = '';
     IF FOUND THEN
         found_header := h;
@@ -257,20 +243,43 @@ BEGIN
         END IF;
     END IF;
     IF begins_epoch OR (new_mark IS NOT NULL AND (c.notes <> '' OR c.roll IS NOT NULL)) THEN
-        PERFORM latchd.announce(c.channel,
+        PERFORM latchd.announce(c.channel, c.random,
             int8send(h.epoch) || int8send(h.roll_version) || int8send(coalesce(new_mark, 0)) || int8send(now)
             || int4send(coalesce(cardinality(lost), 0))
             || coalesce((SELECT string_agg(int4send(grp), '') FROM unnest(lost) AS grp), '')
             || CASE WHEN new_mark IS NULL THEN '' ELSE c.notes END);
     END IF;
 
-    receipt := ARRAY[h.store_id, h.epoch, h.is_open::integer, h.roll_version, h.last_stamp, h.clock_offset,
-        h.clock_lag, now, coalesce(stamp, 0), coalesce(mark, 0), (h.watched_until > now)::integer];
-    secret := h.secret;
     IF stamp IS NULL OR cardinality(c.keys) = 0 THEN
         marks := h.nodes || h.stamps || h.answers;
         roll := h.roll;
     END IF;
+    RETURN record_send(ROW(
+        ARRAY[h.store_id, h.epoch, h.is_open::integer, h.roll_version, h.last_stamp, h.clock_offset,
+            h.clock_lag, now, coalesce(stamp, 0), coalesce(mark, 0), (h.watched_until > now)::integer],
+        h.secret, marks, roll, losses));
+END
+$$;
+
+-- A procedure can end its transaction before it sends a byte. So a node that dies or hangs, at
+-- whatever moment, keeps no other waiting.
+CREATE PROCEDURE latchd.commit(requests latchd.request[], INOUT receipts bytea[]) LANGUAGE plpgsql AS $$
+DECLARE
+    request latchd.request;
+BEGIN
+    IF current_setting('latchd_session.settled', true) IS DISTINCT FROM 'on' THEN
+        -- At any other level, what is read below could be from before the lock was taken.
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+        PERFORM latchd.settle(true);
+    END IF;
+    -- Unlike a row's lock it writes nothing, so a mere read waits for no disk.
+    IF NOT pg_try_advisory_xact_lock(__lock) THEN
+        PERFORM pg_advisory_xact_lock(__lock);
+    END IF;
+    FOREACH request IN ARRAY requests LOOP
+        receipts := array_append(receipts, latchd.apply(request));
+    END LOOP;
     COMMIT;
 END
 $$;

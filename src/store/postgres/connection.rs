@@ -73,8 +73,8 @@ impl Connection {
 
     /// Only for a session that no pooler shares.
     pub async fn prepare(&self, query: &str) -> Result<Statement, Fault> {
-        // It takes a round trip for each type that the crate has to look up.
-        within(3 * REPLY_TIMEOUT, self.client.prepare(query)).await
+        // It takes round trips to look up the types.
+        within(5 * REPLY_TIMEOUT, self.client.prepare(query)).await
     }
 
     pub async fn prepared_rows(

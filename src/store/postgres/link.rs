@@ -1,34 +1,27 @@
 //! Two connections to the primary: one for the commits, and one for notices and reads.
 
-use tokio::sync::mpsc;
-use tokio_postgres::Statement;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    call::{self, CALL, Request},
+    call::{CALL, Request},
     connection::Connection,
     dial::Dialer,
     errors::Fault,
     notices,
     schema::Schema,
+    writer::{Call, Job, Writer},
 };
 use crate::store::{
-    contract::{Commit, Notice, Receipt},
+    contract::{Commit, Notice, Receipt, StoreError},
     net::Address,
 };
 
 pub struct Link {
     pub host: Address,
     pub reader: Connection,
-    writer: Connection,
-    call: Call,
+    /// The writer ends when this is dropped, once it has sent what is queued.
+    jobs: mpsc::UnboundedSender<Job>,
     channel: String,
-}
-
-enum Call {
-    /// The sessions are this node's own.
-    Prepared(Statement),
-    /// A pooler lends them out, so they keep no statement and no setting, and bring no notice.
-    Pooled(String),
 }
 
 impl Link {
@@ -54,13 +47,26 @@ impl Link {
             )?;
             Call::Prepared(statement)
         } else {
-            Call::Pooled(call)
+            let number = writer
+                .row(&schema.sql("SELECT 'latchd.request'::regtype::oid"))
+                .await?;
+            Call::Pooled {
+                text: call,
+                argument: Request::array_type(number.try_get(0)?),
+            }
         };
+        let writer = Writer {
+            host: host.clone(),
+            connection: writer,
+            call,
+            channel: channel.clone(),
+        };
+        let (jobs, queue) = mpsc::unbounded_channel();
+        tokio::spawn(writer.run(queue));
         Ok(Self {
             host,
             reader,
-            writer,
-            call,
+            jobs,
             channel,
         })
     }
@@ -71,23 +77,10 @@ impl Link {
         is_same.then_some(()).ok_or(Fault::Replaced)
     }
 
-    pub async fn commit(&self, commit: &Commit) -> Result<Receipt, Fault> {
-        let request = Request {
-            commit,
-            channel: &self.channel,
-        };
-        let rows = match &self.call {
-            Call::Prepared(statement) => self.writer.prepared_rows(statement, &request).await?,
-            Call::Pooled(call) => {
-                self.writer
-                    .rows(call, &[(&request, Request::any_type())])
-                    .await?
-            }
-        };
-        let receipt = rows.first().and_then(|row| call::receipt(row, commit));
-        Ok(Receipt {
-            without_notices: matches!(self.call, Call::Pooled(_)),
-            ..receipt.ok_or(Fault::Garbled)?
-        })
+    pub async fn commit(&self, commit: Commit) -> Result<Receipt, StoreError> {
+        let (sender, outcome) = oneshot::channel();
+        self.jobs.send((commit, sender)).ok();
+        let stopped = |_| Err(StoreError::Unknown("the node is stopping".into()));
+        outcome.await.unwrap_or_else(stopped)
     }
 }

@@ -14,5 +14,6 @@ mod reads;
 mod schema;
 mod store;
 mod url;
+mod writer;
 
 pub use self::{options::PostgresOptions, store::open, url::PostgresUrl};

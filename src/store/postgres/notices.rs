@@ -39,9 +39,10 @@ pub async fn are_carried(
 pub async fn forward(mut notifications: Notifications, notices: mpsc::UnboundedSender<Notice>) {
     let mut text = String::new();
     while let Some(notification) = notifications.recv().await {
-        let (parts_left, part) = notification.payload().split_once(' ').unwrap_or_default();
-        text += part;
-        if parts_left == "0"
+        let mut words = notification.payload().split(' ');
+        let parts_left = words.next();
+        text.extend(words.next_back());
+        if parts_left == Some("0")
             && let Ok(bytes) = hex::decode(std::mem::take(&mut text))
             && let Some(notice) = wire::notice(&bytes)
         {

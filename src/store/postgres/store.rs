@@ -7,16 +7,9 @@ use std::sync::{
 
 use futures_util::future::BoxFuture;
 use tokio::{sync::mpsc, task::JoinSet};
-use tokio_postgres::error::SqlState;
 
 use super::{
-    dial::Dialer,
-    errors::{FULL, Fault},
-    janitor::Janitor,
-    link::Link,
-    options::PostgresOptions,
-    reads,
-    schema::Schema,
+    dial::Dialer, janitor::Janitor, link::Link, options::PostgresOptions, reads, schema::Schema,
     url::PostgresUrl,
 };
 use crate::store::contract::{
@@ -103,7 +96,7 @@ impl PostgresStore {
         link.ok_or_else(|| StoreError::Unreached("not connected to PostgreSQL".into()))
     }
 
-    async fn try_commit(&self, mut commit: Commit) -> Result<Receipt, StoreError> {
+    async fn try_commit(&self, commit: Commit) -> Result<Receipt, StoreError> {
         let link = match self.link() {
             Ok(link) => link,
             Err(_) => self.connect().await?,
@@ -114,22 +107,7 @@ impl PostgresStore {
         }
         self.written
             .fetch_add(commit.changes.len() + commit.history.len(), Relaxed);
-        let is_full = |fault: &Fault| fault.code() == Some(&SqlState::DISK_FULL);
-        let outcome = match link.commit(&commit).await {
-            Err(fault) if is_full(&fault) && commit.grants > 0 => {
-                return Err(StoreError::Full(FULL));
-            }
-            // Without their history, renewals and releases need no more room.
-            Err(fault) if is_full(&fault) => {
-                commit.history.clear();
-                let full = Some(FULL);
-                link.commit(&commit)
-                    .await
-                    .map(|receipt| Receipt { full, ..receipt })
-            }
-            outcome => outcome,
-        };
-        outcome.map_err(|fault| fault.in_commit(&link.host))
+        link.commit(commit).await
     }
 
     async fn connect(&self) -> Result<Arc<Link>, StoreError> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::future::join_all;
 use latchd::{
     lock::NodeId,
     store::{
@@ -74,6 +75,7 @@ impl Trial<'_> {
             let commit = self.commits.next(&self.model);
             self.commit(commit).await;
             if self.commits.one_in(10) {
+                self.commit_several().await;
                 self.compare_history().await;
             }
             if step % 70 == 0 {
@@ -94,6 +96,18 @@ impl Trial<'_> {
             (commit.store_id, commit.secret) = (receipt.header.store_id, receipt.header.secret);
         }
         self.check(&commit, receipt).await
+    }
+
+    /// A store may send them on together. Only a probe can be overtaken, as it has checks to make.
+    async fn commit_several(&mut self) {
+        let commits = (0..4).map(|_| self.commits.next(&self.model));
+        let commits: Vec<_> = commits.filter(|commit| !commit.is_probe()).collect();
+        let sent = commits
+            .iter()
+            .map(|commit| self.backend.store.commit(commit.clone()));
+        for (commit, receipt) in commits.iter().zip(join_all(sent).await) {
+            self.check(commit, receipt.unwrap()).await;
+        }
     }
 
     async fn check(&mut self, commit: &Commit, mut receipt: Receipt) -> Receipt {
