@@ -101,13 +101,16 @@ impl PostgresStore {
             Ok(link) => link,
             Err(_) => self.connect().await?,
         };
-        if commit.is_probe() {
-            let checked = link.check(&self.schema).await;
-            checked.map_err(|fault| fault.before_commit(&link.host))?;
-        }
         self.written
             .fetch_add(commit.changes.len() + commit.history.len(), Relaxed);
-        link.commit(commit).await
+        if !commit.is_probe() {
+            return link.commit(commit).await;
+        }
+        // The check goes along with the probe. After it, a far node's would be too late to count.
+        let (outcome, checked) = tokio::join!(link.commit(commit), link.check(&self.schema));
+        let receipt = outcome?;
+        checked.map_err(|fault| fault.in_commit(&link.host))?;
+        Ok(receipt)
     }
 
     async fn connect(&self) -> Result<Arc<Link>, StoreError> {

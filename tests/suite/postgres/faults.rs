@@ -1,11 +1,14 @@
 //! PostgreSQL crashes, fails over, and is put back to what it was.
 
+use std::time::Duration;
+
 use nix::sys::signal::Signal;
 
 use crate::{
     recovery::stake::{Stake, assert_still_taken},
     support::{
-        Node, PgBouncer, Postgres, Proxy, Traffic, free_port, nodes, postgres::Prepared, run, until,
+        LEASE, Node, PgBouncer, Postgres, Proxy, Traffic, free_port, nodes, postgres::Prepared,
+        run, until,
     },
 };
 
@@ -143,4 +146,15 @@ async fn a_node_that_does_not_read_its_reply_holds_nobody_up() {
     drop(blocker);
     assert_still_taken(&b, "k").await;
     b.take("other").await;
+}
+
+#[tokio::test]
+async fn a_node_works_from_far_away() {
+    let postgres = Postgres::start().await;
+    let way = Proxy::to(postgres.port).await;
+    way.set(Traffic::Delayed(Duration::from_millis(200)));
+    let [far] = nodes(&Postgres::url_at(&[way.port])).await;
+    let lease = format!("k?lease={}", LEASE);
+    until(async || far.post(&lease).await.status < 300).await;
+    assert_still_taken(&far, "k").await;
 }
