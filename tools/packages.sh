@@ -6,7 +6,7 @@ release=${CARGO_TARGET_DIR:-target}/release
 packages=$PWD/target/packages
 scratch=$(mktemp -d)
 # maturin puts what is in this folder on the PATH of whoever installs the wheel.
-wheel_data=clients/python/latchd._native.data
+wheel_data=$PWD/clients/python/latchd._native.data
 trap 'rm -rf "$scratch" "$wheel_data"' EXIT
 rm -rf "$packages"
 mkdir -p "$packages" "$wheel_data/scripts"

@@ -1,6 +1,6 @@
 //! The calls that go to one node in one request, and the answer to each.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 use reqwest::{Method, StatusCode, header::CONTENT_TYPE};
@@ -37,24 +37,32 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn push(&mut self, queued: Queued) {
-        self.body.push(if self.is_empty() { b'[' } else { b',' });
+    /// Takes up to `most` calls from the front of `queue`, less those that nobody waits for.
+    pub fn take(queue: &mut VecDeque<Queued>, most: usize) -> Self {
+        let mut batch = Self::default();
+        while batch.calls.len() < most.min(MAX_CALLS)
+            && batch.body.len() < FULL_BYTES
+            && let Some(queued) = queue.pop_front()
+        {
+            if !queued.answer.is_closed() {
+                batch.push(queued);
+            }
+        }
+        batch
+    }
+
+    fn push(&mut self, queued: Queued) {
+        self.body
+            .push(if self.calls.is_empty() { b'[' } else { b',' });
         serde_json::to_writer(&mut self.body, &*queued.call).expect("calls always encode");
         self.calls.push(queued);
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.calls.is_empty()
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.calls.len() == MAX_CALLS || self.body.len() >= FULL_BYTES
     }
 
     /// Answers every call. It hangs up once nobody waits for an answer.
     pub async fn send(self, node: Arc<Node>) {
         let Self { mut calls, body } = self;
         let lone = match &calls[..] {
+            [] => return,
             [only] => Some(placement::request(&node, &only.call)),
             _ => None,
         };
@@ -110,7 +118,8 @@ async fn post(node: &Node, mut body: Vec<u8>, count: usize) -> Result<Vec<Attemp
 }
 
 fn split(whole: &Bytes) -> Option<Vec<Attempt>> {
-    let replies: Vec<CallReply<&RawValue>> = serde_json::from_slice(whole).ok()?;
+    let replies: Vec<CallReply<&RawValue>> =
+        serde_json::from_str(str::from_utf8(whole).ok()?).ok()?;
     let part = |reply: CallReply<&RawValue>| {
         let status = StatusCode::from_u16(reply.status).ok()?;
         let body = reply.body.map_or("", RawValue::get).as_bytes();

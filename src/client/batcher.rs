@@ -23,6 +23,9 @@ use crate::api::{Call, Op, Span};
 
 /// The longest that a request holds up the next, so that a far or a stalled node adds little.
 const LONGEST_HOLD_UP: Duration = Duration::from_millis(10);
+/// This many calls leave as two requests, so that the client works on one while the node works on
+/// the other. Fewer would not pay for the second.
+const HALVED_FROM: usize = 48;
 /// How long calls go one by one to a node that has declined a batch. It may be upgraded meanwhile.
 const DECLINED_FOR: Duration = Duration::from_secs(60);
 
@@ -124,27 +127,26 @@ impl Lane {
 
 impl Sender {
     async fn run(mut self, node: Arc<Node>) {
-        while let Some(batch) = self.next_batch() {
-            let mut sending = Box::pin(batch.send(node.clone()));
+        while let Some([first, second]) = self.next_batches() {
+            let (first, second) = (first.send(node.clone()), second.send(node.clone()));
+            let mut sending = Box::pin(async { _ = tokio::join!(first, second) });
             if timeout(LONGEST_HOLD_UP, &mut sending).await.is_err() {
                 tokio::spawn(sending);
             }
         }
     }
 
-    fn next_batch(&mut self) -> Option<Batch> {
+    fn next_batches(&mut self) -> Option<[Batch; 2]> {
         let mut queue = self.lane.queue();
-        let mut batch = Batch::default();
-        while !batch.is_full()
-            && let Some(queued) = queue.calls.pop_front()
-        {
-            if !queued.answer.is_closed() {
-                batch.push(queued);
-            }
-        }
-        self.done = batch.is_empty();
+        let count = queue.calls.len();
+        self.done = count == 0;
         queue.has_sender = !self.done;
-        (!self.done).then_some(batch)
+        let sizes = if count < HALVED_FROM {
+            [count, 0]
+        } else {
+            [count.div_ceil(2); 2]
+        };
+        (!self.done).then(|| sizes.map(|size| Batch::take(&mut queue.calls, size)))
     }
 }
 

@@ -6,15 +6,15 @@ use reqwest::Method;
 
 use super::{
     error::Error,
-    held::Held,
+    held::{AnyGrant, Held},
     node::Node,
     placement::{self, lock_path},
     transport::{Patience, Transport},
 };
 use crate::{
     api::{
-        AcquireParams, Call, Code, Grant, HistoryPage, HistoryParams, InspectParams, ListParams,
-        LockPage, LockState, Op, Problem, ReleaseParams, RenewParams, SetGrant, Span, Target,
+        AcquireParams, Call, Code, HistoryPage, HistoryParams, InspectParams, ListParams, LockPage,
+        LockState, Op, Problem, ReleaseParams, RenewParams, Span, Target,
     },
     lock::{End, Key, Lease},
 };
@@ -126,28 +126,12 @@ async fn obtain_grant(
     } else {
         placement::target(asked)
     };
-    let one_key = matches!(target, Target::Key(_));
     let reply = transport.call(patience, Call { op, target }).await?;
-    let (keys, fences, term) = if one_key {
-        let Grant { key, fence, term } = reply.json()?;
-        (vec![key], vec![fence], term)
-    } else {
-        let SetGrant { keys, fences, term } = reply.json()?;
-        let fence_of = |key| fences.get(key).copied().flatten();
-        let fences = keys.iter().map(fence_of).collect();
-        (keys, fences, term)
-    };
-    if !(picks && is_choice_among(asked, &keys)) {
-        check_keys(asked, &keys)?;
+    let held = reply.json::<AnyGrant>()?.into_held(reply.sent);
+    if !(picks && is_choice_among(asked, &held.keys)) {
+        check_keys(asked, &held.keys)?;
     }
-    let deadline = reply.sent + Duration::from_millis(term.waited_ms + term.ttl_ms);
-    Ok(Held {
-        keys,
-        fences,
-        term,
-        deadline,
-        max_hold: None,
-    })
+    Ok(held)
 }
 
 fn is_choice_among(sent: &[Key], answered: &[Key]) -> bool {

@@ -40,7 +40,9 @@ impl Reply {
     }
 
     fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_slice(&self.body).map_err(|_| Error::Unavailable {
+        // As text, so that its UTF-8 is checked once, and not string by string.
+        let text = str::from_utf8(&self.body).unwrap_or_default();
+        serde_json::from_str(text).map_err(|_| Error::Unavailable {
             cause: not_from_latchd(self.status),
             code: None,
         })

@@ -8,7 +8,6 @@ use latchd::{
     client::{Client, Guard, Loss, Moment, Options},
     lock::End,
 };
-use nix::sys::signal::Signal;
 use tokio::time::{sleep, timeout};
 
 use crate::support::{Node, Proxy, Traffic, project, until};
@@ -124,16 +123,18 @@ async fn an_acquire_that_is_cancelled_on_its_way_leaves_no_lease() {
         min_hold: Some(Duration::from_secs(3600)),
         ..Options::default()
     };
-    // The node finds each acquire and its release together, on two connections.
-    for round in 0..20 {
-        let client = Client::new(&node.url).unwrap();
-        node.process.signal(Signal::SIGSTOP);
-        let locking = lock_many(&client, 1 + round % 3, &options);
-        assert!(timeout(Duration::from_millis(5), locking).await.is_err());
-        sleep(Duration::from_millis(5)).await;
-        node.process.signal(Signal::SIGCONT);
+    let link = Proxy::to(node.port).await;
+    for count in [1, 3] {
+        let client = Client::new(&link.url("http")).unwrap();
+        let granted = node.metric("grants_total").await + count as f64;
+        link.set(Traffic::Delayed(Duration::from_millis(500)));
+        let locking = lock_many(&client, count, &options);
+        assert!(timeout(Duration::from_millis(200), locking).await.is_err());
+        // The releases overtake the acquires.
+        link.set(Traffic::Flowing);
         client.flush().await;
-        assert!(node.list("").await.concat().is_empty(), "round {round}");
+        until(async || node.metric("grants_total").await == granted).await;
+        assert!(node.list("").await.concat().is_empty());
     }
 }
 

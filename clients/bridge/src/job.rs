@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use latchd::client::Guard;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::{failure::Failure, mailbox::Address};
+use crate::{failure::Failure, mailbox::Address, outbox::Outbox};
 
 /// A lock, a call or a stream. Dropping it ends it at whatever point it has reached, and leaves
 /// neither a lease nor a waiter.
 pub struct Job {
     orders: UnboundedSender<Order>,
+    outbox: Arc<Outbox>,
     slot: Slot,
 }
 
@@ -30,25 +31,26 @@ pub struct Orders {
 struct Slot(Arc<Mutex<Option<Arc<Guard>>>>);
 
 impl Job {
-    pub(crate) fn new() -> (Self, Orders) {
+    pub(crate) fn new(outbox: Arc<Outbox>) -> (Self, Orders) {
         let (sender, receiver) = unbounded_channel();
         let slot = Slot::default();
         let orders = Orders {
             orders: receiver,
             slot: slot.clone(),
         };
-        (
-            Self {
-                orders: sender,
-                slot,
-            },
-            orders,
-        )
+        let job = Self {
+            orders: sender,
+            outbox,
+            slot,
+        };
+        (job, orders)
     }
 
-    /// Takes the next step: releases a lock, or reads one more event.
+    /// Takes the next step, when the engine is next sent its steps: releases a lock, or reads an event.
     pub fn advance(&self, reply: Address) {
-        self.orders.send(Order::Advance(reply)).ok();
+        let orders = self.orders.clone();
+        self.outbox
+            .push(move || _ = orders.send(Order::Advance(reply)));
     }
 
     /// Ends a lock that the host has not used, so that its `min_hold` has no rerun to prevent.
@@ -60,6 +62,15 @@ impl Job {
     pub fn loss(&self) -> Option<String> {
         let failure = loss_of(self.slot.get().as_ref()?)?;
         Some(serde_json::to_string(&failure).expect("failures always encode"))
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        // The host may have been interrupted before it could send a step.
+        if !self.orders.is_closed() {
+            self.outbox.send();
+        }
     }
 }
 

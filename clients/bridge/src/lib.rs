@@ -9,6 +9,7 @@ mod failure;
 mod job;
 mod lock;
 mod mailbox;
+mod outbox;
 mod request;
 mod service;
 mod tasks;

@@ -8,6 +8,7 @@ export interface NativePort {
   take(): string;
   start(id: number, service: Service, request: string): void;
   advance(id: number): void;
+  send(): void;
   loss(id: number): string | null;
   cancel(id: number): void;
   close(id: number): void;

@@ -16,6 +16,7 @@ export class Port {
   readonly #recipients = new Map<number, Recipient>();
   #lastId = 0;
   #awaited = 0;
+  #willSend = false;
   #hearsCtrlC = false;
   /** It keeps the process alive while an answer is awaited. A lock that is merely held does not. */
   readonly #timer = setInterval(() => setImmediate(() => this.#leaveCtrlCIfIdle()), IDLE_CHECK_MS).unref();
@@ -44,7 +45,10 @@ export class Port {
     this.#recipients.delete(id);
   }
 
+  /** Follows each step of a job. The steps of one turn of the event loop are sent together. */
   beginWait(): void {
+    if (!this.#willSend) process.nextTick(this.#send);
+    this.#willSend = true;
     if (this.#awaited++ === 0) this.#timer.ref();
   }
 
@@ -52,9 +56,14 @@ export class Port {
     if (--this.#awaited === 0) this.#timer.unref();
   }
 
+  readonly #send = (): void => {
+    this.#willSend = false;
+    this.native.send();
+  };
+
   #deliver(): void {
-    for (const [id, ...letter] of JSON.parse(this.native.take()) as [number, ...Parameters<Recipient>][]) {
-      this.#recipients.get(id)?.(...letter);
+    for (const [id, kind, content] of JSON.parse(this.native.take()) as [number, ...Parameters<Recipient>][]) {
+      this.#recipients.get(id)?.(kind, content);
     }
   }
 

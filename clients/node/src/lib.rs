@@ -9,6 +9,10 @@ use napi::{
 };
 use napi_derive::napi;
 
+// A lock is mostly small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A client's connections.
 #[napi]
 pub struct Service(latchd_bridge::Service);
@@ -67,6 +71,12 @@ impl Port {
         if let Some(job) = self.jobs.get(&id) {
             job.advance(self.mailbox.address(id.into()));
         }
+    }
+
+    /// Sets off the jobs that were started or advanced.
+    #[napi]
+    pub fn send(&self) {
+        self.engine.send();
     }
 
     /// The failure in JSON, if the job's lock is lost.

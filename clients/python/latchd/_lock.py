@@ -108,17 +108,21 @@ class _Blocks(Generic[Entry]):
 
     def __init__(self) -> None:
         self._open: list[tuple[object, Entry]] = []
-        self._mutex = threading.Lock()
 
     def add(self, entrant: object, block: Entry) -> None:
-        with self._mutex:
-            self._open.append((entrant, block))
+        self._open.append((entrant, block))
 
     def pop(self, entrant: object) -> Entry:
-        with self._mutex:
-            own = (n for n in reversed(range(len(self._open))) if self._open[n][0] == entrant)
+        # Without a mutex, which a forked child could find locked.
+        while True:
+            entries = self._open[::-1]
             # Frameworks can leave a block in another thread than they entered it in.
-            return self._open.pop(next(own, 0))[1]
+            entry = next((entry for entry in entries if entry[0] == entrant), entries[-1])
+            try:
+                self._open.remove(entry)
+            except ValueError:
+                continue
+            return entry[1]
 
 
 class _AsyncBlock:

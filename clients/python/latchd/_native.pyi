@@ -1,12 +1,13 @@
 from typing import Self, final
 
-__all__ = ["Job", "Mailbox", "Service", "open_mailbox"]
+__all__ = ["Job", "Mailbox", "Service", "open_mailbox", "send"]
 
 @final
 class Mailbox:
     def take(self) -> str: ...
 
 def open_mailbox() -> tuple[Mailbox, int]: ...
+def send() -> None: ...
 
 @final
 class Service:

@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ._errors import exception
-from ._native import Mailbox, open_mailbox
+from ._native import Mailbox, open_mailbox, send
 
 Step = Callable[[Mailbox, int], None]
 """Starts something whose answer goes to that mailbox, under that id."""
@@ -44,6 +44,7 @@ def ask(step: Step) -> Any:
     """Takes a step, and blocks until it is answered."""
     port = _borrow_port()
     step(port.mailbox, 0)
+    send()
     # If this is interrupted, the port is dropped, and so its late answer reaches nobody else.
     [(_, kind, content)] = port.receive()
     if len(_idle_ports) < _MOST_IDLE_PORTS:
@@ -72,6 +73,7 @@ class LoopPort(_Port):
         self.on_loss: dict[int, Callable[[], object]] = {}
         self._waiting: dict[int, asyncio.Future[tuple[str, Any]]] = {}
         self.ids = itertools.count()
+        self._will_send = False
 
     @classmethod
     def current(cls) -> "LoopPort":
@@ -89,6 +91,8 @@ class LoopPort(_Port):
         answer = self._waiting[id] = asyncio.get_running_loop().create_future()
         try:
             step(self.mailbox, id)
+            if not self._will_send:
+                send()
             kind, content = await answer
         finally:
             del self._waiting[id]
@@ -97,12 +101,21 @@ class LoopPort(_Port):
         return content
 
     def _deliver(self) -> None:
-        for id, kind, content in self.receive():
+        letters = self.receive()
+        for id, kind, content in letters:
             if kind == "lost":
                 if callback := self.on_loss.get(id):
                     callback()
             elif (answer := self._waiting.get(id)) and not answer.done():
                 answer.set_result((kind, content))
+        if len(letters) > 1:
+            # This runs just after the tasks that were woken, whose next steps then go together.
+            self._will_send = True
+            asyncio.get_running_loop().call_soon(self._send)
+
+    def _send(self) -> None:
+        self._will_send = False
+        send()
 
 
 _loop_ports: WeakKeyDictionary[asyncio.AbstractEventLoop, LoopPort] = WeakKeyDictionary()

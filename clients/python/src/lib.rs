@@ -32,6 +32,13 @@ mod _native {
         Ok((Mailbox(mailbox), ear.into_raw_fd()))
     }
 
+    /// Sets off the jobs that were started or advanced.
+    #[pyfunction]
+    fn send() -> PyResult<()> {
+        engine()?.send();
+        Ok(())
+    }
+
     #[pymethods]
     impl Mailbox {
         fn take(&self) -> String {
