@@ -17,6 +17,9 @@ use tokio::time::{sleep, timeout};
 use self::{faults::Faults, store::Simulated, world::World};
 use crate::history::{self, Clients, History};
 
+/// A run of these stops at its first failure.
+const USUAL_SEEDS: &str = "0..1000";
+
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
@@ -99,7 +102,7 @@ async fn simulate(seed: u64) -> Result<(History, bool), String> {
 
 #[test]
 fn every_seed_keeps_the_promises() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..1000".into());
+    let seeds = std::env::var("SEEDS").unwrap_or(USUAL_SEEDS.into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
     let range = first.parse::<u64>().unwrap()..end.parse().unwrap();
     let (mut operations, mut grants, mut ordered, mut exceptions) = (0, 0, 0, 0);
@@ -123,7 +126,7 @@ fn every_seed_keeps_the_promises() {
             println!("replay with SEEDS={seed}..{}: {fault}", seed + 1);
             failed.push(seed);
             assert!(
-                failed.len() < 20,
+                seeds != USUAL_SEEDS && failed.len() < 20,
                 "these seeds fail, and there may be more: {failed:?}"
             );
         }
