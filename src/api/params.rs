@@ -13,34 +13,43 @@ pub struct AcquireParams {
     /// How long the lease lasts: `100ms` to `30d`. The default is `30s`.
     #[param(value_type = Option<String>, example = "10m")]
     #[schema(value_type = Option<String>, example = "10m")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Span>,
     /// How long to queue if the key is taken: up to `1h`. The default is not at all.
     #[param(value_type = Option<String>, example = "5s")]
     #[schema(value_type = Option<String>, example = "5s")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Span>,
     /// From a waiter's 409 or 503: takes the old place in the queue again, on any node.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ticket: Option<String>,
     /// The lease's id and secret. Name it, and the request is safe to repeat. Make up a new one each time:
     /// callers that send the same one are one holder, and do not exclude each other. The default is a new UUID.
     #[param(value_type = Option<String>, pattern = "^[A-Za-z0-9_-]{16,128}$", example = "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3")]
     #[schema(value_type = Option<String>, pattern = "^[A-Za-z0-9_-]{16,128}$")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub lease: Option<Lease>,
     /// Free text of up to 1 KiB that everyone can read: who, why, or a leader's address.
     #[param(value_type = Option<String>, example = "worker-1")]
     #[schema(value_type = Option<String>, example = "worker-1")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
     /// `exclusive`, the default, or `shared`.
     #[param(inline)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<Mode>,
     /// Makes it a semaphore: shared, with at most this many holders. The lowest limit on the key applies.
     #[param(minimum = 1)]
     #[schema(minimum = 1)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<u32>,
     /// Keeps the key taken this long after the grant, even if the lease ends sooner: up to `30d`.
     #[param(value_type = Option<String>)]
     #[schema(value_type = Option<String>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub min_hold: Option<Span>,
     /// If the store cannot be reached, answer 200 with a degraded grant that excludes nobody.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub fail_open: Option<bool>,
     /// With `keys`: take any this many of them, the earliest in the list that are free. The default is all.
     #[param(minimum = 1)]
@@ -81,6 +90,7 @@ pub struct RenewParams {
     /// The least time to leave: `100ms` to `30d`. The default is the lease's last `ttl`.
     #[param(value_type = Option<String>, example = "10m")]
     #[schema(value_type = Option<String>, example = "10m")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Span>,
 }
 
@@ -91,14 +101,18 @@ pub struct ReleaseParams {
     /// The lease, from the grant. Needed unless `force` is true.
     #[param(value_type = Option<String>, example = "6f1c2a9e-5b7d-4c3e-8a10-92d4e7f0b6a3")]
     #[schema(value_type = Option<String>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub lease: Option<Lease>,
     /// Only `0`, which lifts what is left of the grant's `min_hold`.
     #[param(value_type = Option<String>)]
     #[schema(value_type = Option<String>)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub min_hold: Option<Span>,
     /// Ends other people's leases. It needs the role `admin`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub force: Option<bool>,
     /// With `force`: end only the holder with this fence, which makes the request safe to repeat.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub fence: Option<u64>,
     /// With `force`: why, in up to 1 KiB. The history and the holder's 410 show it.
     #[serde(skip_serializing_if = "Option::is_none")]

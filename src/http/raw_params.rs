@@ -105,6 +105,9 @@ impl<'a> RawParams<'a> {
         for (Text(name), value) in members {
             let value = match value.get() {
                 "null" => continue,
+                text if text.starts_with('"') && !text.contains('\\') => {
+                    text[1..text.len() - 1].into()
+                }
                 text if text.starts_with('"') => {
                     serde_json::from_str::<Text>(text).map_err(malformed)?.0
                 }
