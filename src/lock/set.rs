@@ -29,6 +29,8 @@ pub struct Finding {
     pub named: usize,
     /// The keys that it is about: all, or those that were picked.
     pub chosen: Positions,
+    /// The keys that a pick has passed over, although it could have had them.
+    pub spare: Positions,
 }
 
 /// The lease, or the fence, does not hold this key.
@@ -84,14 +86,18 @@ impl<'a> Set<'a> {
                 Verdict::Tentative if !in_steps => Verdict::Mismatch,
                 verdict => verdict,
             });
-        let mut parts = self.members.iter().copied().zip(verdicts).collect();
-        Verdict::choose(&mut parts, claim.pick);
+        let mut parts: SmallVec<_> = self.members.iter().copied().zip(verdicts).collect();
+        let passed_over = Verdict::choose(&mut parts, claim.pick).into_iter();
+        let spare = passed_over
+            .filter_map(|(member, verdict)| verdict.is_clear().then_some(member))
+            .collect();
         let chosen = parts.iter().map(|(member, _)| *member).collect();
         let (named, verdict) = Verdict::of_set(parts);
         Finding {
             verdict,
             named,
             chosen,
+            spare,
         }
     }
 

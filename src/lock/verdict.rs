@@ -29,12 +29,15 @@ impl Verdict {
         matches!(self, Self::Free | Self::Tentative)
     }
 
-    /// The keys that a request is about: all, or the `pick` best, in the order of the list.
+    /// Leaves the keys that a request is about: all, or the `pick` best, in the order of the list. Returns the rest.
     ///
     /// Those that its lease has already are best, so a repeat gets the same ones. Then come the free
     /// ones, the earliest first.
-    pub fn choose<Part>(parts: &mut SmallVec<[(Part, Self); 2]>, pick: Option<usize>) {
-        let Some(pick) = pick else { return };
+    pub fn choose<Part>(
+        parts: &mut SmallVec<[(Part, Self); 2]>,
+        pick: Option<usize>,
+    ) -> Vec<(Part, Self)> {
+        let Some(pick) = pick else { return Vec::new() };
         let preference = |verdict: Self| match verdict {
             Self::Repeat => 0,
             Self::Mismatch | Self::Superseded | Self::Withdrawn => 1,
@@ -49,8 +52,15 @@ impl Verdict {
         for position in order.into_iter().take(pick) {
             is_chosen[position] = true;
         }
-        let mut is_chosen = is_chosen.into_iter();
-        parts.retain(|_| is_chosen.next() == Some(true));
+        let mut rest = Vec::new();
+        for (part, is_chosen) in std::mem::take(parts).into_iter().zip(is_chosen) {
+            if is_chosen {
+                parts.push(part)
+            } else {
+                rest.push(part)
+            }
+        }
+        rest
     }
 
     /// All or nothing: the verdict on a whole set from those on its parts, and the part to name for it.

@@ -164,7 +164,7 @@ async fn sighup_reloads_the_file_and_a_bad_one_changes_nothing() {
         ),
         (
             TOKENS.replace("read-secret", "shop-secret"),
-            "line 15: each token needs a secret",
+            "line 16: each token needs a secret",
         ),
         (String::new(), "there is no `[[token]]`"),
     ] {

@@ -189,7 +189,8 @@ fn conclude(
     let Finding {
         verdict,
         named,
-        chosen,
+        mut chosen,
+        spare,
     } = finding;
     let (acquire, stage, _) = request.in_line();
     let claim = &acquire.claim;
@@ -216,10 +217,23 @@ fn conclude(
     if keeps_place && refusal_to_queue(parts, positions.len()).is_none() {
         parts.waiters.insert(request.kept_place(batch.sent));
     }
+    if request.picks() && request.counted {
+        // Should the compare fail, nobody behind it may have gone ahead: here, or on another node.
+        chosen.extend(spare);
+        leave_lines_later(parts, &positions, batch);
+    }
     batch.decide(
         at_stake(&request, positions, chosen),
         Decision::Answer(request, answer),
     );
+}
+
+/// Has the other nodes count this one's waiters as before, until the next commit on these keys.
+fn leave_lines_later(parts: &mut Parts, positions: &[usize], batch: &mut Batch) {
+    for &position in positions.iter().filter(|_| parts.config.store.shared) {
+        batch.edits[position].keeps_delegate = true;
+        parts.cache.mark_due(batch.drafts[position].key());
+    }
 }
 
 /// The keys whose compares a decision rests on. A busy pool is never still as a whole, so once all

@@ -13,7 +13,7 @@ pub enum Source {
     Looks,
     /// The head of the line for each key in the batch.
     Lines,
-    /// Waiters whose lease has been granted through another request, or that are to give up.
+    /// Waiters whose lease has been granted through another request, that are to give up, or that were put off.
     News,
     /// Waiters whose `wait` has run out.
     Overdue,

@@ -87,13 +87,13 @@ impl<'a> Planner<'a> {
 
     fn next_source(&mut self, batch: &Batch) {
         self.agenda.next_source(batch);
-        let waiters = &self.parts.waiters;
+        let waiters = &mut self.parts.waiters;
         self.found = match self.agenda.source() {
             _ if waiters.is_empty() => Vec::new(),
             Some(Source::News) => batch
                 .drafts
                 .iter()
-                .flat_map(|draft| waiters.news_in(draft))
+                .flat_map(|draft| waiters.take_news(draft))
                 .collect(),
             Some(Source::Overdue) => waiters.due_by(batch.sent).take(BATCH_SIZE).collect(),
             _ => Vec::new(),
@@ -178,12 +178,8 @@ impl<'a> Planner<'a> {
                 let keys = self.keys_of(&job);
                 let is_busy = |key: &&Key| !self.is_available(key, batch);
                 let busy = keys.iter().find(is_busy).unwrap_or(&keys[0]);
-                self.parts.waiters.stop_at(id, busy);
+                self.parts.waiters.put_off(id, busy);
                 self.parts.cache.mark_due(busy);
-                // It may be its turn, or there may be news for it, on a key that is in this batch.
-                for key in keys.iter().filter(|key| batch.position(key).is_some()) {
-                    self.parts.cache.mark_due(key);
-                }
             }
         }
     }

@@ -14,6 +14,8 @@ pub struct Waiters {
     waiters: HashMap<RequestId, Waiter>,
     queue: Queue,
     deadlines: BTreeSet<(NodeTime, RequestId)>,
+    /// Those whose turn had come, by the key that was not to be had for that batch.
+    put_off: HashMap<Key, Vec<RequestId>>,
 }
 
 struct Waiter {
@@ -45,6 +47,9 @@ impl Waiters {
         self.queue.leave(place, &request.keys, &acquire.claim);
         self.deadlines.remove(&(request.deadline(), id));
         debug_assert_eq!(self.deadlines.len(), self.waiters.len());
+        if self.waiters.is_empty() {
+            self.put_off.clear();
+        }
         Some(request)
     }
 
@@ -91,6 +96,18 @@ impl Waiters {
             let repeats = granted.flat_map(|holder| line.naming(&holder.lease, Ticket::LAST));
             repeats.chain(record.board.dismissed(line))
         })
+    }
+
+    /// The same, and those that were put off until this key is in a batch.
+    pub fn take_news(&mut self, draft: &Draft) -> Vec<RequestId> {
+        let mut ids = self.put_off.remove(draft.key()).unwrap_or_default();
+        ids.extend(self.news_in(draft));
+        ids
+    }
+
+    pub fn put_off(&mut self, id: RequestId, busy: &Key) {
+        self.stop_at(id, busy);
+        self.put_off.entry(busy.clone()).or_default().push(id);
     }
 
     /// What to show of the first waiters for `key`.
