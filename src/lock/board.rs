@@ -13,7 +13,7 @@ use super::{
     time::StoreTime,
     verdict::Verdict,
 };
-use crate::timing::{CLOCK_LAG, POST_LIFE, SHOW_LIFE, SUPERSEDE_LIFE};
+use crate::timing::{POST_LIFE, SHOW_LIFE, SUPERSEDE_LIFE};
 
 /// Beyond this many, the oldest posts make way, so that a flood cannot bloat the record.
 const MOST_POSTS: usize = 256;
@@ -134,10 +134,9 @@ impl Board {
         self.search_for(lease).is_some()
     }
 
-    /// An end that is more than a whole life away was set before the clock went back.
     pub(super) fn drop_stale(&mut self, now: StoreTime) {
         self.0
-            .retain(|post| now < post.until && post.until < now + post.message.life() + CLOCK_LAG);
+            .retain(|post| post.until.is_to_come(now, post.message.life()));
     }
 
     pub(super) fn supersede(&mut self, ticket: Ticket, now: StoreTime) {

@@ -88,7 +88,8 @@ impl Draft {
         let now = self.now;
         for index in (0..self.record.holders.len()).rev() {
             let holder = &mut self.record.holders[index];
-            // It was written before the clock went back, so its term starts again about now.
+            // Over twice the lag ahead, it was written before the clock went back. Its term then starts
+            // again at the latest moment that the store's clock can be showing.
             let ahead = holder.renewed_at.since(now + CLOCK_LAG);
             if ahead > CLOCK_LAG {
                 holder.shift(-(ahead.as_micros() as i64));
@@ -98,12 +99,10 @@ impl Draft {
                 self.end(index, Cause::Expiry);
             }
         }
-        // An end that is more than a whole life away was set before the clock went back, too.
-        let is_current = |end, life| now < end && end < now + life + CLOCK_LAG;
         let Record { queue, graves, .. } = &mut self.record;
         let before = queue.len() + graves.len();
-        queue.retain(|delegate| is_current(delegate.deadline, DELEGATE_LIFE));
-        graves.retain(|grave| is_current(grave.until, GRAVE_LIFE));
+        queue.retain(|delegate| delegate.deadline.is_to_come(now, DELEGATE_LIFE));
+        graves.retain(|grave| grave.until.is_to_come(now, GRAVE_LIFE));
         self.changed |= queue.len() + graves.len() != before;
         if !self.record.board.is_empty() {
             self.on_board(|board| board.drop_stale(now));
@@ -143,7 +142,7 @@ impl Draft {
             Verdict::Crowded
         } else if self
             .waiting(line)
-            .go_before(claim, place, room.min(seats), has_moved)
+            .has_someone_ahead(claim, place, room.min(seats), has_moved)
         {
             Verdict::Taken
         } else {

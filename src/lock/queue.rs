@@ -48,7 +48,7 @@ pub struct Place {
     pub waiter: WaiterId,
 }
 
-/// Of one rank, an earlier one here goes first, so that no waiter is in its own way.
+/// At equal rank, `Take` goes before `StandBy` and `Keep`, so that no request is stopped by its own place.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {
     /// To take the keys.
@@ -283,7 +283,13 @@ impl Waiting<'_> {
     ///
     /// Readers at the head go together: one may pass those on other nodes if there is room for them all.
     /// A waiter that `has_moved` here passes the place that another node still keeps for it.
-    pub fn go_before(&self, claim: &Claim, place: Place, room: usize, has_moved: bool) -> bool {
+    pub fn has_someone_ahead(
+        &self,
+        claim: &Claim,
+        place: Place,
+        room: usize,
+        has_moved: bool,
+    ) -> bool {
         if self.line.is_some_and(|line| line.head() < place) {
             return true;
         }

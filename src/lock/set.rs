@@ -110,7 +110,7 @@ impl<'a> Set<'a> {
 
     /// Takes the waiter with `lease` out of the queue. It is in line for all of its keys, so one will do.
     pub fn withdraw(&mut self, lease: &Lease, queue: &Queue) -> Withdrawal {
-        let promise = |member: &&usize| {
+        let likelihood = |member: &&usize| {
             let draft = &self.drafts[**member];
             let line = queue.line(draft.key());
             let is_here =
@@ -124,7 +124,7 @@ impl<'a> Set<'a> {
         let member = *self
             .members
             .iter()
-            .max_by_key(promise)
+            .max_by_key(likelihood)
             .expect("a set has a key");
         let draft = &mut self.drafts[member];
         draft.withdraw(lease, queue.line(draft.key()))
@@ -188,7 +188,10 @@ impl<'a> Set<'a> {
             .iter()
             .map(|&member| self.drafts[member].force(force))
             .sum();
-        self.require(|_| ended > 0 || force.fence.is_none())
+        if ended == 0 && force.fence.is_some() {
+            return Err(NotHeld(self.drafts[self.members[0]].key().clone()));
+        }
+        Ok(())
     }
 
     fn drafts(&self) -> impl Iterator<Item = &Draft> {

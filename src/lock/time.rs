@@ -8,6 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::names::Invalid;
+use crate::timing::CLOCK_LAG;
 
 fn micros(span: Duration) -> u64 {
     span.as_micros().try_into().unwrap_or(u64::MAX)
@@ -76,6 +77,12 @@ moment!(
 );
 
 impl StoreTime {
+    /// Whether this end of something that lasts `life` is still to come at `now`. One that is more
+    /// than a whole life away was set before the clock went back, and does not count.
+    pub(super) fn is_to_come(self, now: Self, life: Duration) -> bool {
+        now < self && self < now + life + CLOCK_LAG
+    }
+
     /// This moment, moved by `micros` either way.
     pub fn shifted(self, micros: i64) -> Self {
         Self(self.0.saturating_add_signed(micros))
@@ -139,6 +146,8 @@ impl Fence {
 
     /// Below every real fence.
     pub const ZERO: Self = Self(0);
+    /// No real fence is higher.
+    pub const LAST: Self = Self(Self::MAX);
 
     /// A fence cannot be chosen before its commit, as the key can be taken and freed in
     /// between. Until then it is an offset from the commit's stamp, far below any real stamp.

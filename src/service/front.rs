@@ -103,14 +103,17 @@ impl Service {
             lease: lease.clone(),
             lift,
         };
-        let result = self.settle(keys, operation).await.map(drop);
+        let result = self.ask_until_answered(keys, operation).await.map(drop);
         self.explained(result, |ending| ending.lease == lease).await
     }
 
     /// Ends the holder with the fence, or else every holder.
     pub async fn force(&self, keys: Keys, force: Force) -> Result<(), Refusal> {
         let fence = force.fence;
-        let result = self.settle(keys, Operation::Force(force)).await.map(drop);
+        let result = self
+            .ask_until_answered(keys, Operation::Force(force))
+            .await
+            .map(drop);
         self.explained(result, |ending| Some(ending.fence) == fence)
             .await
     }
@@ -118,7 +121,7 @@ impl Service {
     /// The state of `key`, confirmed by the store.
     pub async fn inspect(&self, key: Key, with_waiters: bool) -> Result<KeyState, Refusal> {
         let answer = self
-            .settle([key].into(), Operation::Inspect { with_waiters })
+            .ask_until_answered([key].into(), Operation::Inspect { with_waiters })
             .await;
         answer.map(Success::into_state)
     }
@@ -183,7 +186,7 @@ impl Service {
     }
 
     /// Nearly every request is settled by one call, which is therefore made without more ado.
-    async fn settle(&self, keys: Keys, operation: Operation) -> Answer {
+    async fn ask_until_answered(&self, keys: Keys, operation: Operation) -> Answer {
         let partitions = &self.partitions;
         if partitions.are_together(&keys) {
             match partitions
@@ -194,7 +197,7 @@ impl Service {
                 answer => return answer,
             }
         }
-        Box::pin(inquiries::settle(
+        Box::pin(inquiries::ask_until_answered(
             partitions,
             partitions.split(keys),
             operation,

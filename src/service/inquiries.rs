@@ -15,7 +15,11 @@ const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// Sends `operation` to `parts` until none is pending. A withdrawal from any is one from all.
-pub async fn settle(partitions: &Partitions, parts: Vec<Part>, operation: Operation) -> Answer {
+pub async fn ask_until_answered(
+    partitions: &Partitions,
+    parts: Vec<Part>,
+    operation: Operation,
+) -> Answer {
     let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
     loop {
         let answers = partitions.answers_of(&parts, operation.clone()).await;

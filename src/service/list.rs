@@ -83,7 +83,7 @@ pub async fn page(partitions: &Partitions, query: ListQuery) -> Result<Listing, 
             now: time,
             ahead_of_wall,
             ..
-        } = partitions.sound(partition).await?;
+        } = partitions.read_any_key(partition).await?;
         let time_read = Instant::now();
         while has_room {
             let store = handles[partition].store();

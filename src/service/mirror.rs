@@ -7,14 +7,15 @@ use std::{
 
 use super::shelves;
 use crate::{
-    lock::{Ending, Fence, Key, Stamp, StoreTime},
+    lock::{Ending, Fence, Key, Stamp},
     store::{HistoryPage, SHELVES},
 };
 
 #[derive(Default)]
 pub struct Mirror {
     shelves: [VecDeque<Item>; SHELVES],
-    by_key: BTreeMap<(Key, StoreTime, Fence), Arc<Ending>>,
+    /// A lease whose `min_hold` is forced ends twice, and counts only with the later end.
+    by_key: BTreeMap<(Key, Fence), Arc<Ending>>,
 }
 
 struct Item {
@@ -42,8 +43,12 @@ impl Mirror {
                 continue;
             }
             let ending = shelves::decode(stored).map(Arc::new);
-            self.by_key
-                .extend(ending.iter().map(|ending| (index(ending), ending.clone())));
+            if let Some(ending) = &ending {
+                let known = self.by_key.entry(index(ending)).or_insert(ending.clone());
+                if known.ended_at < ending.ended_at {
+                    *known = ending.clone();
+                }
+            }
             shelf.push_back(Item {
                 number: *number,
                 stamp: stored.stamp,
@@ -54,7 +59,10 @@ impl Mirror {
             while let Some(old) =
                 shelf.pop_front_if(|item| item.number + u64::from(shelf_size) <= last)
             {
-                if let Some(ending) = old.ending {
+                if let Some(ending) = old
+                    .ending
+                    .filter(|old| self.by_key.get(&index(old)) == Some(old))
+                {
                     self.by_key.remove(&index(&ending));
                 }
             }
@@ -64,10 +72,10 @@ impl Mirror {
 
     /// The leases of `key`, the earliest first.
     pub fn of_key(&self, key: &Key) -> impl DoubleEndedIterator<Item = &Arc<Ending>> + use<'_> {
-        let bound = |time| (key.clone(), time, Fence::ZERO);
-        self.by_key
-            .range(bound(StoreTime::ZERO)..bound(StoreTime::NEVER))
-            .map(|(_, ending)| ending)
+        let leases = self
+            .by_key
+            .range((key.clone(), Fence::ZERO)..=(key.clone(), Fence::LAST));
+        leases.map(|(_, ending)| ending)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Ending>> {
@@ -87,6 +95,6 @@ impl Mirror {
     }
 }
 
-fn index(ending: &Ending) -> (Key, StoreTime, Fence) {
-    (ending.key.clone(), ending.ended_at, ending.fence)
+fn index(ending: &Ending) -> (Key, Fence) {
+    (ending.key.clone(), ending.fence)
 }

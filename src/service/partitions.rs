@@ -135,14 +135,14 @@ impl Partitions {
     }
 
     /// Reads a key that nobody needs to have used, for what that shows of the store: that it is open, and its time.
-    pub async fn sound(&self, partition: usize) -> Result<KeyState, Refusal> {
+    pub async fn read_any_key(&self, partition: usize) -> Result<KeyState, Refusal> {
         self.inspect_in(partition, "latchd".parse().expect("this is a key"))
             .await
     }
 
     /// Makes a commit on every partition.
     pub async fn commit_everywhere(&self) -> Result<(), Refusal> {
-        let reads = (0..self.handles.len()).map(|partition| self.sound(partition));
+        let reads = (0..self.handles.len()).map(|partition| self.read_any_key(partition));
         try_join_all(reads).await.map(drop)
     }
 

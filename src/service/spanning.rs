@@ -19,11 +19,14 @@ use super::{
 };
 use crate::{
     lock::{Claim, Key, Keys, Lease, NodeTime, Ticket, Ttl, Verdict},
-    timing::{KEPT_PLACE, PATIENCE},
+    timing::{KEPT_PLACE, PATIENCE, POST_LIFE},
 };
 
 /// A tentative hold that an undo misses runs out by itself.
 const UNDO_TIMEOUT: Duration = Duration::from_millis(200);
+/// A part that has had its turn cannot tell of being superseded or withdrawn, so the set looks for
+/// itself while the post is still there.
+const RESURVEY: Duration = POST_LIFE.saturating_sub(Duration::from_secs(1));
 
 /// Takes the keys, or none. The work goes on in its own task, as the caller can hang up at any point.
 pub async fn acquire(
@@ -140,7 +143,7 @@ impl<'a> SpanningSet<'a> {
             tokio::select! {
                 biased;
                 () = &mut hang_up => return Err(Refusal::Withdrawn(key)),
-                turn = timeout(wait_left, turn) => turn.unwrap_or(Ok(()))?,
+                turn = timeout(wait_left.min(RESURVEY), turn) => turn.unwrap_or(Ok(()))?,
             }
         }
     }
@@ -203,7 +206,7 @@ impl<'a> SpanningSet<'a> {
         let found = verdicts.map(Verdict::of_set);
         if !found
             .as_ref()
-            .is_ok_and(|(_, verdict)| *verdict <= Verdict::Free)
+            .is_ok_and(|(_, verdict)| verdict.is_clear() || *verdict == Verdict::Repeat)
         {
             let undo = Operation::Undo(self.acquire.claim.lease.clone());
             timeout(UNDO_TIMEOUT, self.partitions.call_each(parts, undo))

@@ -37,7 +37,7 @@ pub async fn open(
 ) -> Result<Option<Ticket>, Refusal> {
     let keeper = keeper(partitions, keys);
     if partitions.node().health.secret(keeper).is_none() {
-        partitions.sound(keeper).await?;
+        partitions.read_any_key(keeper).await?;
     }
     let expected = seal(partitions, keys, sealed.ticket).seal;
     let is_genuine = !expected.is_empty() && bool::from(expected.ct_eq(&sealed.seal));

@@ -86,7 +86,8 @@ impl Location {
     pub fn full_name(&self, options: &StoreOptions) -> String {
         match self {
             Self::Postgres(_) => format!("{self} {}", options.postgres.postgres_schema),
-            _ => format!("{self} {}", options.redis.redis_prefix.trim()),
+            Self::Redis(_) => format!("{self} {}", options.redis.redis_prefix.trim()),
+            Self::Memory | Self::File(_) => self.to_string(),
         }
     }
 }

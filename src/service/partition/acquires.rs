@@ -32,7 +32,9 @@ pub fn admit(
     };
     request.ticket = Some(ticket);
     if brought.is_some() && matches!(stage, Stage::Whole | Stage::Resume) {
-        request.took_place = take_kept_place(parts, ticket, &positions, batch);
+        // After a lost compare, the place that it took is kept under its own id.
+        request.took_place = parts.waiters.remove(request.id).is_some()
+            || take_kept_place(parts, ticket, &positions, batch);
     }
     if stage == Stage::Survey {
         return survey(parts, request, positions, batch);
@@ -60,15 +62,15 @@ pub fn admit(
             Decision::Answer(request, Provisional::refusal(refusal)),
         );
     }
-    if wants_to_wait && request.in_line().0.claim.supersede {
+    let compared = if wants_to_wait && request.in_line().0.claim.supersede {
         batch
             .set(&positions)
             .for_each(|draft| draft.supersede(ticket));
-    }
-    batch.decide(
-        at_stake(&request, positions, finding.chosen),
-        Decision::Queue(request.id),
-    );
+        positions
+    } else {
+        keys_to_compare(&request, positions, finding.chosen)
+    };
+    batch.decide(compared, Decision::Queue(request.id));
     if stage == Stage::Keep {
         parts.outbox.answer(&mut request, Ok(Success::Done));
         request.counted = true;
@@ -92,7 +94,7 @@ pub fn serve(parts: &mut Parts, id: RequestId, positions: Positions, batch: &mut
     if request.deadline() > batch.sent && (finding.verdict == Verdict::Taken || stands_by) {
         if stands_by {
             batch.decide(
-                at_stake(request, positions, finding.chosen),
+                keys_to_compare(request, positions, finding.chosen),
                 Decision::StandBy(id),
             );
         }
@@ -173,7 +175,7 @@ fn survey(parts: &Parts, request: Box<Request>, positions: Positions, batch: &mu
     let answer = Provisional::success(Success::Surveyed(verdicts, place.rank.ticket));
     let first = positions[..1].into();
     batch.decide(
-        at_stake(&request, positions, first),
+        keys_to_compare(&request, positions, first),
         Decision::Answer(request, answer),
     );
 }
@@ -223,7 +225,7 @@ fn conclude(
         leave_lines_later(parts, &positions, batch);
     }
     batch.decide(
-        at_stake(&request, positions, chosen),
+        keys_to_compare(&request, positions, chosen),
         Decision::Answer(request, answer),
     );
 }
@@ -238,7 +240,7 @@ fn leave_lines_later(parts: &mut Parts, positions: &[usize], batch: &mut Batch) 
 
 /// The keys whose compares a decision rests on. A busy pool is never still as a whole, so once all
 /// of it has been seen, only the `chosen` keys have to be.
-fn at_stake(request: &Request, positions: Positions, chosen: Positions) -> Positions {
+fn keys_to_compare(request: &Request, positions: Positions, chosen: Positions) -> Positions {
     if request.picks() && (request.has_looked || request.counted) {
         chosen
     } else {

@@ -70,7 +70,7 @@ impl Intake<'_> {
                 self.cache
                     .check_in_unconfirmed(batch.drafts[position].key());
             } else {
-                self.settle(&mut batch, position, stamp, receipt.now);
+                self.confirm(&mut batch, position, stamp, receipt.now);
             }
         }
 
@@ -226,7 +226,7 @@ impl Intake<'_> {
     }
 
     /// Takes in the key at `position`, whose compare has held.
-    fn settle(&mut self, batch: &mut Batch, position: usize, stamp: Stamp, at: StoreTime) {
+    fn confirm(&mut self, batch: &mut Batch, position: usize, stamp: Stamp, at: StoreTime) {
         let (draft, edit) = (&mut batch.drafts[position], &mut batch.edits[position]);
         draft.settle(stamp, at);
         let events = &draft.effects().events;
@@ -296,6 +296,7 @@ impl Intake<'_> {
         let own_delegate = record.delegate_of(node).filter(|_| has_line);
         let refresh = own_delegate.map(|own| soon_after(local(own.refresh_at()), TICK));
         let poll = (has_line && session.must_poll()).then(|| soon_after(self.now, POLL_PERIOD));
+        // It stays in the cache even with no timer.
         let keep = (has_line || postponed).then_some(NodeTime::NEVER);
         let look_at = [stale_check, refresh, poll, keep]
             .into_iter()

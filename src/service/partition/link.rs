@@ -58,7 +58,7 @@ impl Link {
     }
 
     /// Notes what a decisive probe has shown.
-    pub fn settle(&mut self, is_sure: bool) {
+    pub fn set_sure(&mut self, is_sure: bool) {
         self.state = if is_sure { State::Sure } else { State::Unsure };
     }
 

@@ -393,7 +393,7 @@ impl Session {
             self.trail.restart();
         }
         self.faulty.take_if(|faulty| *faulty != header.epoch);
-        self.link.settle(self.faulty.is_none());
+        self.link.set_sure(self.faulty.is_none());
         News {
             lost_after,
             outlived: fate == Fate::Outlived,
