@@ -33,6 +33,8 @@ pub struct Locker {
     pub http: Connection,
     redis: Option<MultiplexedConnection>,
     key: String,
+    /// The parameters of an acquire from latchd.
+    pub query: String,
     session: String,
     /// What the release needs from the acquire.
     receipt: String,
@@ -91,6 +93,7 @@ impl Locker {
             http,
             redis,
             key,
+            query: "ttl=30s&wait=30s".into(),
             session,
             receipt: String::new(),
             script: redis::Script::new(COMPARE_AND_DELETE).get_hash().into(),
@@ -105,15 +108,14 @@ impl Client for Locker {
             http,
             redis,
             key,
+            query,
             session,
             receipt,
             ..
         } = self;
         match protocol {
             Protocol::Latchd => {
-                let grant = http
-                    .ok(format_args!("POST /locks/{key}?ttl=30s&wait=30s"), "")
-                    .await;
+                let grant = http.ok(format_args!("POST /locks/{key}?{query}"), "").await;
                 member(grant, r#""lease""#).clone_into(receipt);
                 return member(grant, r#""fence""#).parse().ok();
             }

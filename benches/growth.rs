@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use crate::{
-    clients::SetLocker,
+    clients::{Locker, SetLocker},
     load::{Client, Shape, in_turns, progress},
     servers::{Server, Store, disk_bytes, resident_bytes},
     support::until,
@@ -28,7 +28,24 @@ pub async fn measure() {
             many_leases(store).await;
         }
     }
+    for nodes in [1, 3].into_iter().filter(|_| wanted("redis long terms")) {
+        long_terms(nodes).await;
+    }
     println!();
+}
+
+/// A term over 30 s is copied to the state folder, and to every other node.
+async fn long_terms(nodes: usize) {
+    let server = Server::latchd(Store::Redis, nodes, &[]).await;
+    let spread = in_turns("terms", 2, async |turn| {
+        let term = |_, client: &mut Locker| client.query = format!("ttl={}", ["30s", "5m"][turn]);
+        Shape::Spread.run_with(&server, term).await
+    })
+    .await;
+    println!(
+        "| redis: spread with `ttl=5m` ÷ with 30 s, nodes: {nodes} | {:.0}% |",
+        100.0 * spread[1].rate / spread[0].rate
+    );
 }
 
 async fn many_waiters(store: Store) {
@@ -40,6 +57,20 @@ async fn many_waiters(store: Store) {
     println!(
         "| {store}: hand-overs with 2,000 waiters ÷ with 200 | {:.0}% |",
         100.0 * hot[1].rate / hot[0].rate
+    );
+
+    let ranked = in_turns("priorities", 2, async |turn| {
+        let rank = |number: usize, client: &mut Locker| {
+            client.query = format!("wait=5m&priority={}", number % 100)
+        };
+        Shape::Hot([WAITERS / 10, WAITERS][turn])
+            .run_with(&server, rank)
+            .await
+    })
+    .await;
+    println!(
+        "| {store}: hand-overs with 10,000 waiters of mixed priorities ÷ with 1,000 | {:.0}% |",
+        100.0 * ranked[1].rate / ranked[0].rate
     );
 
     fill(&server, WAITERS).await;

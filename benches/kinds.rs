@@ -6,7 +6,8 @@ use futures_util::future::join_all;
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::{
-    load::{Outcome, RUN, in_turns},
+    clients::SetLocker,
+    load::{Client, Outcome, RUN, in_turns},
     peers::sets,
     servers::{Server, Store},
     wanted,
@@ -23,6 +24,7 @@ pub async fn scale() {
             "semaphore holder",
             "reader, one at a time",
             "key of a set",
+            "pick from a pool",
             "delivered event",
         ];
         let kinds: Vec<_> = kinds
@@ -50,6 +52,7 @@ pub async fn scale() {
                     holders(&server, SIZES[turn], "mode=shared", false).await
                 }
                 "key of a set" => sets(&server, SIZES[turn]).await,
+                "pick from a pool" => picks(&server, SIZES[turn]).await,
                 _ => events(&server, SIZES[turn]).await,
             };
             let [usual, large] = in_turns(&title, 2, run).await[..] else {
@@ -93,6 +96,33 @@ async fn holders(server: &Server, count: usize, query: &str, at_once: bool) -> O
     }
     Outcome {
         rate: cycles as f64 / started.elapsed().as_secs_f64(),
+        ..Outcome::default()
+    }
+}
+
+/// One client takes any key of a pool of `size`, half of which is taken, and gives it back.
+async fn picks(server: &Server, size: usize) -> Outcome {
+    let mut taken = SetLocker::new(server.ports[0], "pool", size / 2).await;
+    taken.acquire().await;
+    let keys: Vec<_> = (0..size).map(|number| format!("pool/{number}")).collect();
+    let (body, free) = (
+        serde_json::json!({"keys": keys, "pick": 1}).to_string(),
+        &keys[size / 2],
+    );
+    let mut http = Connection::open(server.ports[0]).await;
+    let (started, mut cycles) = (Instant::now(), 0);
+    while started.elapsed() < RUN {
+        let lease = uuid::Uuid::new_v4();
+        http.ok(format_args!("POST /locks?lease={lease}"), &body)
+            .await;
+        http.ok(format_args!("DELETE /locks/{free}?lease={lease}"), "")
+            .await;
+        cycles += 1;
+    }
+    let rate = f64::from(cycles) / started.elapsed().as_secs_f64();
+    taken.release().await;
+    Outcome {
+        rate,
         ..Outcome::default()
     }
 }

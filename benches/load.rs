@@ -45,6 +45,11 @@ pub struct Outcome {
 
 impl Shape {
     pub async fn run(self, server: &Server) -> Outcome {
+        self.run_with(server, |_, _| {}).await
+    }
+
+    /// `adjust` gets each client with its number.
+    pub async fn run_with(self, server: &Server, adjust: impl Fn(usize, &mut Locker)) -> Outcome {
         let (count, one_key) = match self {
             Self::Spread => (64, false),
             Self::Solo => (1, false),
@@ -64,7 +69,11 @@ impl Shape {
                 key(client),
             )
         };
-        measure(server, join_all((0..count).map(connect)).await, one_key).await
+        let mut clients = join_all((0..count).map(connect)).await;
+        for (number, client) in clients.iter_mut().enumerate() {
+            adjust(number, client);
+        }
+        measure(server, clients, one_key).await
     }
 }
 

@@ -1,8 +1,9 @@
-//! The benchmark: `cargo bench -- [peers] [libraries] [kinds] [interfaces] [growth] [soak] [WORD…]`.
+//! The benchmark: `cargo bench -- [peers] [libraries] [kinds] [interfaces] [growth] [soak] [baseline] [WORD…]`.
 //!
 //! With no section it runs the first three. Other words keep only the rows that have them.
 //! Everything runs on loopback, for a fixed time. docs/performance.md has the method.
 
+mod baseline;
 mod clients;
 mod growth;
 mod interfaces;
@@ -21,13 +22,14 @@ mod servers;
 mod support;
 mod wire;
 
-const SECTIONS: [&str; 6] = [
+const SECTIONS: [&str; 7] = [
     "peers",
     "libraries",
     "kinds",
     "interfaces",
     "growth",
     "soak",
+    "baseline",
 ];
 
 #[tokio::main(flavor = "current_thread")]
@@ -62,6 +64,7 @@ async fn main() {
             "libraries" => libraries::compare().await,
             "kinds" => kinds::scale().await,
             "interfaces" => interfaces::compare().await,
+            "baseline" => baseline::compare().await,
             "growth" => growth::measure().await,
             _ => {
                 if wanted("file redis memory") {

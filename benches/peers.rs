@@ -9,7 +9,7 @@ use crate::{
     wanted,
 };
 
-const SHAPES: [(&str, Shape); 3] = [
+pub const SHAPES: [(&str, Shape); 3] = [
     ("spread", Shape::Spread),
     ("solo", Shape::Solo),
     ("hot", Shape::Hot(64)),

@@ -1,6 +1,6 @@
 //! Starts latchd and its peers on loopback, with their default settings but for durability.
 
-use std::{fs, path::Path, process::Command, time::Duration};
+use std::{ffi::OsStr, fs, path::Path, process::Command, time::Duration};
 
 use axum::{Router, http::StatusCode, routing::post, serve::ListenerExt};
 use futures_util::future::join_all;
@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::{
     clients::{COMPARE_AND_DELETE, Protocol},
-    support::{Node, Process, Redis, free_port, project, until},
+    support::{Node, Process, Redis, binary, free_port, project, until},
 };
 
 /// The argument that makes this program the server with no lock logic.
@@ -48,14 +48,29 @@ impl Server {
     }
 
     pub async fn latchd(store: Store, nodes: usize, flags: &[&str]) -> Self {
+        Self::build_of_latchd(&binary(), store, nodes, flags).await
+    }
+
+    pub async fn build_of_latchd(
+        program: &OsStr,
+        store: Store,
+        nodes: usize,
+        flags: &[&str],
+    ) -> Self {
         let mut server = Self::new("latchd", Protocol::Latchd);
         let location = match store {
             Store::File => format!("file:{}", server.folder.path().display()),
             Store::Redis => server.redis.insert(Redis::start().await).url(),
             Store::Memory => "memory".into(),
         };
-        let arguments = [&["--store", &location], flags].concat();
-        let nodes = join_all((0..nodes).map(|_| Node::start(&arguments))).await;
+        let start = async |_| {
+            let mut command = Command::new(program);
+            let node =
+                Node::launch(command.args(["serve", "--store", &location]).args(flags)).await;
+            node.ready().await;
+            node
+        };
+        let nodes = join_all((0..nodes).map(start)).await;
         server.with_nodes(nodes)
     }
 

@@ -1,5 +1,7 @@
 //! Puts acquires to the rules: each is granted, refused or put in line.
 
+use foldhash::HashSet;
+
 use super::{
     batch::{Batch, Decision, Provisional},
     parts::Parts,
@@ -85,11 +87,12 @@ pub fn serve(parts: &mut Parts, id: RequestId, positions: Positions, batch: &mut
         return false;
     };
     let stage = request.in_line().1;
-    // A kept place comes up only to be given up.
-    if stage == Stage::Keep {
-        return parts.waiters.remove(id).is_some();
-    }
     let finding = judge(parts, request, &positions, batch);
+    if stage == Stage::Keep {
+        let is_needed = request.deadline() > batch.sent
+            && (finding.verdict.is_clear() || finding.verdict == Verdict::Taken);
+        return !is_needed && parts.waiters.remove(id).is_some();
+    }
     let stands_by = stage.stands_by() && finding.verdict.is_clear();
     if request.deadline() > batch.sent && (finding.verdict == Verdict::Taken || stands_by) {
         if stands_by {
@@ -219,10 +222,11 @@ fn conclude(
     if keeps_place && refusal_to_queue(parts, positions.len()).is_none() {
         parts.waiters.insert(request.kept_place(batch.sent));
     }
-    if request.picks() && request.counted {
-        // Should the compare fail, nobody behind it may have gone ahead: here, or on another node.
+    let is_picked = request.picks() && matches!(answer, Provisional::Granted { .. });
+    if is_picked && request.counted && parts.config.store.shared {
+        // Should the compare fail, nobody behind it may have gone ahead on any key.
         chosen.extend(spare);
-        leave_lines_later(parts, &positions, batch);
+        keep_other_places(parts, &request, &chosen, batch);
     }
     batch.decide(
         keys_to_compare(&request, positions, chosen),
@@ -230,11 +234,16 @@ fn conclude(
     );
 }
 
-/// Has the other nodes count this one's waiters as before, until the next commit on these keys.
-fn leave_lines_later(parts: &mut Parts, positions: &[usize], batch: &mut Batch) {
-    for &position in positions.iter().filter(|_| parts.config.store.shared) {
-        batch.edits[position].keeps_delegate = true;
-        parts.cache.mark_due(batch.drafts[position].key());
+/// Keeps the places of a waiter that picks, on the keys that are not `compared`, until its grant has landed.
+fn keep_other_places(parts: &mut Parts, request: &Request, compared: &[usize], batch: &Batch) {
+    let compared: HashSet<_> = compared
+        .iter()
+        .map(|position| batch.drafts[*position].key())
+        .collect();
+    let mut kept = request.kept_place(batch.sent);
+    kept.keys.retain(|key| !compared.contains(key));
+    if !kept.keys.is_empty() {
+        parts.waiters.insert(kept);
     }
 }
 

@@ -41,8 +41,7 @@ pub struct Edit {
     pub concerns_others: bool,
     /// Ask for a reservation if the compare fails.
     pub reserve: bool,
-    /// This node's delegate stays as it is.
-    pub keeps_delegate: bool,
+
     /// An earlier position that wins or loses together with this one, or its own.
     group: usize,
 }
@@ -130,7 +129,7 @@ impl Batch {
             write: Write::Nothing,
             concerns_others,
             reserve,
-            keeps_delegate: false,
+
             group: position,
         });
         position

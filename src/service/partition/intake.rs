@@ -316,6 +316,12 @@ impl Intake<'_> {
         match decision {
             Decision::Answer(mut request, provisional) => {
                 let answer = written.complete(provisional, &request, first, self.waiters);
+                if request.picks()
+                    && answer.is_ok()
+                    && let Some(kept) = self.waiters.remove(request.id)
+                {
+                    kept.keys.iter().for_each(|key| self.cache.mark_due(key));
+                }
                 if !request.awaited && matches!(answer, Ok(Success::Granted(_))) {
                     self.orphans.add_unless_named(&request, self.now);
                 }

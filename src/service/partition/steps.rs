@@ -32,7 +32,7 @@ pub fn draw_up(parts: Parts, batch: &mut Batch, commit: &mut Commit) {
         planner.decide(job, positions, batch);
     }
     for position in 0..batch.drafts.len() {
-        finish(&planner.parts, batch, position);
+        finish(&planner.parts, &mut batch.drafts[position]);
         getset_compare(batch, position, commit);
         add_history(&batch.drafts[position], position, commit);
         if session.has_notices() {
@@ -110,13 +110,12 @@ fn timed_release(drafts: &[Draft], latest: StoreTime) -> StoreTime {
 }
 
 /// Completes a draft on which all has been decided.
-fn finish(parts: &Parts, batch: &mut Batch, position: usize) {
-    let (draft, edit) = (&mut batch.drafts[position], &batch.edits[position]);
+fn finish(parts: &Parts, draft: &mut Draft) {
     // A node that has yet to write back may still remember what was released here.
     if !parts.session.is_open() {
         draft.bury_removals();
     }
-    if parts.config.store.shared && !edit.keeps_delegate {
+    if parts.config.store.shared {
         let line = parts.waiters.line(draft.key());
         draft.delegate(line, |key| parts.waiters.first_for(key));
     }
