@@ -5,6 +5,7 @@ use std::{
     os::unix::{fs::chown, process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
+    time::{Duration, Instant},
 };
 
 use nix::{
@@ -283,8 +284,11 @@ impl Drop for Postgres {
         if self.process.is_running() {
             self.process.signal(Signal::SIGQUIT);
         }
-        while self.process.is_running() {
-            std::thread::sleep(std::time::Duration::from_millis(5));
+        // This blocks the test's clients and proxies too, so it must not take long.
+        let deadline = Instant::now() + Duration::from_millis(500);
+        while self.process.is_running() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
         }
+        self.kill();
     }
 }
