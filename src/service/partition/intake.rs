@@ -64,6 +64,15 @@ impl Intake<'_> {
                 self.cache.learn(key, lost.current, reserved_until);
             }
         }
+        // A pick that has lost will choose again, and must still know which of its other keys are taken.
+        for (positions, decision) in &batch.decisions {
+            if let Decision::Answer(request, _) = decision
+                && request.picks()
+                && has_lost[batch.group_of(positions[0])]
+            {
+                request.keys.iter().for_each(|key| self.cache.mark_due(key));
+            }
+        }
         for position in 0..batch.drafts.len() {
             has_lost[position] = has_lost[batch.group_of(position)];
             if has_lost[position] {

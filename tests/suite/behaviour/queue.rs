@@ -55,6 +55,21 @@ pub async fn picks_at_one_moment_share_out_the_pool(a: &Node, b: &Node) {
     assert_eq!(keys.len(), 4);
 }
 
+pub async fn a_pick_finds_the_keys_that_another_node_has_left(a: &Node, b: &Node) {
+    let keys: Vec<_> = (0..40).map(|number| format!("dense/{number}")).collect();
+    a.set(Method::POST, json!({"keys": keys[..38]}))
+        .await
+        .is(201);
+    let picked = b
+        .set(Method::POST, json!({"keys": keys, "pick": 2}))
+        .await
+        .is(201);
+    assert_eq!(picked.body["keys"], json!(keys[38..]));
+    b.set(Method::POST, json!({"keys": keys, "pick": 1}))
+        .await
+        .is(409);
+}
+
 pub async fn waiters_are_shown_and_served_by_priority(a: &Node, b: &Node) {
     let mut holder = a.take("ranked").await;
     let last = a.queue("ranked", "owner=last&priority=-1").await;

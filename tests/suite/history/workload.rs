@@ -206,7 +206,12 @@ impl<'a, S: System> Clients<'a, S> {
         };
         loop {
             let call = self.call(Call::Acquire(&ask, ticket.as_deref()), rng);
-            match timeout(patience, call).await {
+            let outcome = timeout(patience, call).await;
+            // A try that was long on its way has missed its kept place.
+            is_smooth &= outcome
+                .as_ref()
+                .is_ok_and(|(sent, _, received)| *received < *sent + ask.wait + ms(400));
+            match outcome {
                 Ok((sent, Answer::Granted(fences, term), received)) => {
                     assert_eq!(fences.len(), ask.pick.unwrap_or(ask.keys.len()), "{ask:?}");
                     ask.keys = fences.keys().cloned().collect();
@@ -225,9 +230,7 @@ impl<'a, S: System> Clients<'a, S> {
                     doubt(ask.id);
                     (ticket, is_smooth) = (place.or(ticket), false);
                 }
-                Ok((sent, Answer::Refused(place), received)) => {
-                    // A try that was long on its way has missed its kept place.
-                    is_smooth &= received < sent + ask.wait + ms(400);
+                Ok((_, Answer::Refused(place), received)) => {
                     if received >= give_up || place.is_none() {
                         return Err(Lost { is_smooth });
                     }

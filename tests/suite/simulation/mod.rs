@@ -67,9 +67,11 @@ async fn simulate(seed: u64) -> Result<(History, bool), String> {
         clients.stopping.set(true);
     };
     let all = async { tokio::join!(workers, lines, faults) };
-    timeout(Duration::from_secs(600), all)
-        .await
-        .or(Err("the clients are stuck"))?;
+    let finished = timeout(Duration::from_secs(600), all).await;
+    if world.store.lock().has_spun {
+        return Err("a node spins".into());
+    }
+    finished.or(Err("the clients are stuck"))?;
 
     // Nothing may be left behind, whoever died on the way.
     let records = || -> Vec<_> {

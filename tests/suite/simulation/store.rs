@@ -38,6 +38,10 @@ pub struct Backend {
     pub stalled_until: Instant,
     /// How many commits have changed or compared records.
     pub commits: u64,
+    /// Some node has gone round in circles, with no time passing.
+    pub has_spun: bool,
+    /// The moment of the last commit, and how many there were then.
+    burst: (Instant, u32),
     clock: Clock,
 }
 
@@ -111,6 +115,8 @@ impl Simulated {
             without_notices: false,
             stalled_until: now,
             commits: 0,
+            has_spun: false,
+            burst: (now, 0),
             clock: Clock {
                 shown: START,
                 set: now,
@@ -193,7 +199,25 @@ impl Backend {
         self.clock.shown + self.clock.set.elapsed().mul_f64(self.clock.rate)
     }
 
+    /// Virtual time stands still while a node is busy, so one that spins is stopped.
+    fn watch_for_spinning(&mut self) {
+        let now = Instant::now();
+        self.burst = (
+            now,
+            if self.burst.0 == now {
+                self.burst.1 + 1
+            } else {
+                1
+            },
+        );
+        if self.burst.1 > 5000 {
+            self.has_spun = true;
+            self.stalled_until = now + Duration::from_secs(3600);
+        }
+    }
+
     fn execute(&mut self, link: usize, partition: usize, commit: &Commit, heard: Stamp) -> Receipt {
+        self.watch_for_spinning();
         let (time, now) = (self.started.elapsed(), self.wall_clock());
         let Partition {
             model,
