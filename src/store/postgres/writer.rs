@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::{mpsc, oneshot},
-    time::timeout,
+    time::{Instant, timeout},
 };
 use tokio_postgres::{Statement, error::SqlState, types::Type};
 
@@ -20,6 +20,8 @@ use crate::store::{
 
 /// A call that takes longer is more likely far away than flushing, so the next need not wait for it.
 const LONGEST_HOLD: Duration = Duration::from_millis(10);
+/// After a shorter call, waiting for more commits costs more than it saves.
+const SLOW_FLUSH: Duration = Duration::from_millis(2);
 
 pub type Job = (Commit, oneshot::Sender<Result<Receipt, StoreError>>);
 
@@ -40,10 +42,14 @@ pub enum Call {
 impl Writer {
     pub async fn run(self, mut queue: mpsc::UnboundedReceiver<Job>) {
         let (writer, mut jobs) = (Arc::new(self), Vec::new());
-        while queue.recv_many(&mut jobs, usize::MAX).await > 0 {
+        while !jobs.is_empty() || queue.recv_many(&mut jobs, usize::MAX).await > 0 {
+            let (sent, changes) = (Instant::now(), count_changes(&jobs));
             let mut call = Box::pin(writer.clone().answer(std::mem::take(&mut jobs)));
             if timeout(LONGEST_HOLD, &mut call).await.is_err() {
                 tokio::spawn(call);
+            } else if sent.elapsed() > SLOW_FLUSH {
+                let gathering = gather(&mut queue, &mut jobs, changes);
+                timeout(sent.elapsed() / 4, gathering).await.ok();
             }
         }
     }
@@ -111,4 +117,16 @@ impl Writer {
         let receipts = commits.iter().enumerate().map(receipt);
         receipts.collect::<Option<_>>().ok_or(Fault::Garbled)
     }
+}
+
+/// Callers that have just been answered tend to come straight back. Waiting for most of them puts
+/// everyone into one flush, where two halves would otherwise take turns.
+async fn gather(queue: &mut mpsc::UnboundedReceiver<Job>, jobs: &mut Vec<Job>, answered: usize) {
+    jobs.extend(std::iter::from_fn(|| queue.try_recv().ok()));
+    let expected = count_changes(jobs) + answered * 3 / 4;
+    while count_changes(jobs) < expected && queue.recv_many(jobs, usize::MAX).await > 0 {}
+}
+
+fn count_changes(jobs: &[Job]) -> usize {
+    jobs.iter().map(|(commit, _)| commit.changes.len()).sum()
 }
