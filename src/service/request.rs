@@ -66,6 +66,11 @@ pub enum Stage {
 }
 
 impl Stage {
+    /// Whether it takes over the place that was kept for the ticket that it brings.
+    pub fn resumes(self) -> bool {
+        matches!(self, Self::Whole | Self::Resume)
+    }
+
     /// Whether it keeps its place after its answer, until its caller hangs up.
     pub fn stands_by(self) -> bool {
         matches!(self, Self::StandBy | Self::Resume)

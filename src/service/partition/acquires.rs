@@ -33,7 +33,7 @@ pub fn admit(
         _ => batch.set(&positions).ticket(parts.waiters.queue(), brought),
     };
     request.ticket = Some(ticket);
-    if brought.is_some() && matches!(stage, Stage::Whole | Stage::Resume) {
+    if brought.is_some() && stage.resumes() {
         // After a lost compare, the place that it took is kept under its own id.
         request.took_place = parts.waiters.remove(request.id).is_some()
             || take_kept_place(parts, ticket, &positions, batch);
@@ -248,9 +248,11 @@ fn keep_other_places(parts: &mut Parts, request: &Request, compared: &[usize], b
 }
 
 /// The keys whose compares a decision rests on. A busy pool is never still as a whole, so once all
-/// of it has been seen, only the `chosen` keys have to be.
+/// of it has been seen, only the `chosen` keys have to be. But a place moves here on all keys at once.
 fn keys_to_compare(request: &Request, positions: Positions, chosen: Positions) -> Positions {
-    if request.picks() && (request.has_looked || request.counted) {
+    let (acquire, stage, _) = request.in_line();
+    let moves_here = acquire.ticket.is_some() && stage.resumes() && !request.took_place;
+    if request.picks() && (request.counted || (request.has_looked && !moves_here)) {
         chosen
     } else {
         positions

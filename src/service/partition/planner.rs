@@ -177,7 +177,12 @@ impl<'a> Planner<'a> {
             Job::Waiter(id) => {
                 let keys = self.keys_of(&job);
                 let is_busy = |key: &&Key| !self.is_available(key, batch);
-                let busy = keys.iter().find(is_busy).unwrap_or(&keys[0]);
+                // A reservation lasts longer than a commit, and looks at other keys meanwhile would go round in circles.
+                let busy = keys
+                    .iter()
+                    .filter(is_busy)
+                    .min_by_key(|key| self.parts.cache.is_in_flight(key));
+                let busy = busy.unwrap_or(&keys[0]);
                 self.parts.waiters.put_off(id, busy);
                 self.parts.cache.mark_due(busy);
             }

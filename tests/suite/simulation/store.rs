@@ -245,15 +245,18 @@ impl Backend {
                 commit.node.0
             ));
         });
-        for change in commit
-            .changes
-            .iter()
-            .filter(|change| change.write == Write::Nothing)
-        {
-            super::trace(format_args!(
-                "{time:?}: node {} reads {}",
-                commit.node.0, change.key
-            ));
+        for (position, change) in commit.changes.iter().enumerate() {
+            let (node, key) = (commit.node.0, &change.key);
+            match receipt.lost.iter().find(|lost| lost.change == position) {
+                Some(lost) => super::trace(format_args!(
+                    "{time:?}: node {node} loses {key}, reserved until {:?}",
+                    lost.reserved_until
+                )),
+                None if change.write == Write::Nothing => {
+                    super::trace(format_args!("{time:?}: node {node} reads {key}"))
+                }
+                None => {}
+            }
         }
         if commit.roll.is_some() || receipt.stamp.is_none() {
             let (node, members) = (
