@@ -15,7 +15,7 @@ use super::{
     answer::{Answer, Grant, Refusal, Success},
     partition::Call,
     partitions::{Part, Partitions, all_of},
-    request::{Acquire, Operation, Stage},
+    request::{Acquire, Operation, RequestId, Stage},
 };
 use crate::{
     lock::{Claim, Key, Keys, Lease, NodeTime, Ticket, Ttl, Verdict},
@@ -43,6 +43,7 @@ pub async fn acquire(
             keys,
             ticket: acquire.ticket,
             acquire: &acquire,
+            stand_by_id: partitions.next_id(),
             arrived: partitions.node().now(),
         };
         let result = set.take(caller.closed()).await;
@@ -84,6 +85,8 @@ struct SpanningSet<'a> {
     acquire: &'a Acquire,
     /// The same in every partition, once it has one.
     ticket: Option<Ticket>,
+    /// Each stand-by has this id, and so takes the place of the last with no gap.
+    stand_by_id: RequestId,
     arrived: NodeTime,
 }
 
@@ -132,10 +135,8 @@ impl<'a> SpanningSet<'a> {
                     .count()
             };
             let enough = |part: usize| self.acquire.claim.pick.map(|_| free_in(part) + 1);
-            drop(std::mem::replace(
-                &mut places,
-                self.stand_by(Stage::StandBy, enough),
-            ));
+            places.into_iter().for_each(Call::leave_place);
+            places = self.stand_by(Stage::StandBy, enough);
             let can_gain: Vec<_> = (0..survey.len())
                 .map(|part| free_in(part) < survey[part].len())
                 .collect();
@@ -255,7 +256,11 @@ impl<'a> SpanningSet<'a> {
         wait: Duration,
         pick: impl Fn(usize) -> Option<usize>,
     ) -> Vec<Call<'a>> {
-        let id = self.partitions.next_id();
+        let id = if stage.stands_by() {
+            self.stand_by_id
+        } else {
+            self.partitions.next_id()
+        };
         let call = |(number, part): (usize, &Part)| {
             let acquire = Acquire {
                 claim: Claim {

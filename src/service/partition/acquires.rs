@@ -33,10 +33,10 @@ pub fn admit(
         _ => batch.set(&positions).ticket(parts.waiters.queue(), brought),
     };
     request.ticket = Some(ticket);
-    if brought.is_some() && stage.resumes() {
-        // After a lost compare, the place that it took is kept under its own id.
+    if brought.is_some() {
+        // Its own id has a place after a lost compare, and when a set stands by again.
         request.took_place = parts.waiters.remove(request.id).is_some()
-            || take_kept_place(parts, ticket, &positions, batch);
+            || (stage.resumes() && take_kept_place(parts, ticket, &positions, batch));
     }
     if stage == Stage::Survey {
         return survey(parts, request, positions, batch);

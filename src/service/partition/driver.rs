@@ -159,6 +159,13 @@ impl Handle {
     }
 }
 
+impl Call<'_> {
+    /// Leaves its place in line to a later call with the same id.
+    pub fn leave_place(mut self) {
+        self.stage = None;
+    }
+}
+
 impl Future for Call<'_> {
     type Output = Answer;
 

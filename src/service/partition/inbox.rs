@@ -55,8 +55,10 @@ impl Inbox {
         self.ready.len() + self.blocked.len() + self.parked.len()
     }
 
-    pub fn remove(&mut self, id: RequestId) -> Option<Box<Request>> {
-        self.all().find_map(|requests| requests.remove(&id))
+    pub fn remove(&mut self, id: RequestId) {
+        for requests in self.all() {
+            requests.remove(&id);
+        }
     }
 
     /// Takes out every request that `matches`.
