@@ -192,6 +192,7 @@ impl Client for Locker {
             session,
             receipt,
             script,
+            ..
         } = self;
         match protocol {
             Protocol::Latchd => {

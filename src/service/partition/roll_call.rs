@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::roll::{Roll, Seat};
+use super::roll::{Member, Roll, Seat};
 use crate::{
     lock::{NodeId, NodeTime, Stamp},
     service::setup::Identity,
@@ -29,6 +29,9 @@ pub struct RollCall {
     known: Roll,
     /// What the store has.
     stored: Roll,
+    /// These two follow from the rolls, but are asked for every request.
+    enrolled: bool,
+    has_others: bool,
     epoch: Epoch,
     open: bool,
     signs: BTreeMap<NodeId, Sign>,
@@ -97,6 +100,8 @@ impl RollCall {
             name: identity.name.clone(),
             known,
             stored: Roll::default(),
+            enrolled: false,
+            has_others: false,
             epoch: Epoch::default(),
             open: false,
             signs: BTreeMap::new(),
@@ -121,11 +126,7 @@ impl RollCall {
 
     /// Whether the store has this node on the roll, and all else that it knows of the roll.
     pub fn is_enrolled(&self) -> bool {
-        let is_allowed = |retired: bool| !retired || (self.departure.is_some() && !self.open);
-        self.stored
-            .member(self.seat)
-            .is_some_and(|own| is_allowed(own.is_retired()))
-            && self.stored == self.known
+        self.enrolled
     }
 
     /// Whether this node may make a lease last longer.
@@ -144,7 +145,7 @@ impl RollCall {
     }
 
     pub fn has_others(&self) -> bool {
-        self.others().next().is_some()
+        self.has_others
     }
 
     /// Whether the leases of some node are to be taken over.
@@ -201,6 +202,7 @@ impl RollCall {
 
     pub fn depart(&mut self, departure: Departure) {
         self.departure = Some(departure);
+        self.compare_rolls();
     }
 
     /// Notes that a whole sweep, under the present roll, has found no lease of a retired node.
@@ -242,6 +244,7 @@ impl RollCall {
             }
             self.signs.insert(node, sign);
         }
+        self.compare_rolls();
         self.update_presence();
     }
 
@@ -317,6 +320,15 @@ impl RollCall {
                 proposal.waits_out = true;
             }
         }
+    }
+
+    fn compare_rolls(&mut self) {
+        let may_write =
+            |own: &Member| !own.is_retired() || (self.departure.is_some() && !self.open);
+        self.enrolled =
+            self.stored.member(self.seat).is_some_and(may_write) && self.stored == self.known;
+        let has_others = self.others().next().is_some();
+        self.has_others = has_others;
     }
 
     fn update_presence(&mut self) {
