@@ -1,4 +1,6 @@
-//! What the stores take from the machine: randomness and the time.
+//! What the stores take from the machine: randomness, the time and private files.
+
+use std::{fs::File, io, os::unix::fs::OpenOptionsExt, path::Path};
 
 use super::{
     clock::SteadyClock,
@@ -15,6 +17,17 @@ pub fn random_id() -> u64 {
 /// A new secret. The thread's generator is a cryptographic one, seeded by the system.
 pub fn random_secret() -> Secret {
     Secret(rand::random())
+}
+
+/// Opens a file to read and write, and makes it for this user alone if it is not there.
+pub fn open_private(path: &Path) -> io::Result<File> {
+    File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(path)
 }
 
 /// Runs a commit of an embedded store, which is always on the same server and keeps its own steady time.

@@ -3,12 +3,13 @@
 use std::{
     fs::{self, File, TryLockError},
     io,
-    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
 use super::{fault::Fault, marker::Marker};
+use crate::store::host::open_private;
 
 const MARKER: &str = "marker";
 const DATABASE: &str = "locks.db";
@@ -175,14 +176,4 @@ fn lock_directory(path: &Path) -> Result<File, Fault> {
 
 fn is_missing_or_empty(path: &Path) -> bool {
     !path.metadata().is_ok_and(|file| file.len() > 0)
-}
-
-fn open_private(path: &Path) -> io::Result<File> {
-    File::options()
-        .read(true)
-        .write(true)
-        .create(true)
-        .truncate(false)
-        .mode(0o600)
-        .open(path)
 }

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, Weak},
     time::Duration,
@@ -15,7 +15,7 @@ use super::{
     journal::{Entry, Journal, Saved},
     log::{self, UnknownVersion},
 };
-use crate::lock::NodeId;
+use crate::{lock::NodeId, store::host::open_private};
 
 /// How soon what was appended is synced. Replies do not wait for that.
 const SYNC_PERIOD: Duration = Duration::from_millis(50);
@@ -265,14 +265,4 @@ fn read_range(file: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; (end - start) as usize];
     file.read_exact_at(&mut bytes, start)?;
     Ok(bytes)
-}
-
-fn open_private(path: &Path) -> io::Result<File> {
-    File::options()
-        .read(true)
-        .write(true)
-        .create(true)
-        .truncate(false)
-        .mode(0o600)
-        .open(path)
 }
