@@ -161,6 +161,9 @@ pub fn body_text(body: &[u8]) -> Result<&str, Invalid> {
 
 /// Unlike the usual form decoder, it does not turn bad UTF-8 into U+FFFD, which would merge keys.
 fn decode(text: &str) -> Option<Cow<'_, str>> {
+    if !text.bytes().any(|byte| matches!(byte, b'%' | b'+')) {
+        return Some(text.into());
+    }
     if text.contains('+') {
         let spaced = text.replace('+', " ");
         let decoded = percent_decode_str(&spaced).decode_utf8().ok()?;

@@ -41,7 +41,9 @@ pub fn grant(target: Target, grant: &Grant) -> CallBody {
         }
         Target::Keys(mut keys) => {
             let fences = fences(grant);
-            keys.retain(|key| fences.contains_key(key));
+            if fences.len() < keys.len() {
+                keys.retain(|key| fences.contains_key(key));
+            }
             CallBody::SetGrant(api::SetGrant { keys, fences, term })
         }
     }

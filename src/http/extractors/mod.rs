@@ -4,7 +4,8 @@
 mod body;
 mod caller;
 mod calls;
+mod given_id;
 mod key;
 mod params;
 
-pub use self::{caller::Caller, calls::Calls, key::KeyPath, params::Params};
+pub use self::{caller::Caller, calls::Calls, given_id::GivenId, key::KeyPath, params::Params};

@@ -2,17 +2,15 @@
 
 use axum::http::{HeaderName, HeaderValue, Request};
 use tower_http::request_id::{MakeRequestId, RequestId};
-use tracing::Level;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
-/// Gives a request an id only if every request is logged.
 #[derive(Clone)]
-pub struct IdIfLogged;
+pub struct NewId;
 
-impl MakeRequestId for IdIfLogged {
+impl MakeRequestId for NewId {
     fn make_request_id<B>(&mut self, _: &Request<B>) -> Option<RequestId> {
-        tracing::enabled!(Level::DEBUG).then(new_request_id)
+        Some(new_request_id())
     }
 }
 

@@ -11,7 +11,7 @@ use tower_http::{
 };
 use tracing::{Level, Span};
 
-use super::{gate::Gate, report, request_id::IdIfLogged};
+use super::{gate::Gate, report, request_id::NewId};
 use crate::http::app::App;
 
 /// A name for the long type of a service inside its layers.
@@ -45,13 +45,13 @@ pub fn stack(router: Router, app: Arc<App>, crowded: bool) -> impl Stack {
         .on_failure(());
     let log = ServiceBuilder::new()
         .map_response(|response: Response<_>| response.map(Body::new))
-        .layer(trace);
+        .layer(trace)
+        .layer(SetRequestIdLayer::x_request_id(NewId))
+        .layer(PropagateRequestIdLayer::x_request_id());
     let gate = Gate::new(app.clone(), crowded);
 
     ServiceBuilder::new()
         .option_layer(tracing::enabled!(Level::DEBUG).then_some(log))
-        .layer(SetRequestIdLayer::x_request_id(IdIfLogged))
-        .layer(PropagateRequestIdLayer::x_request_id())
         .layer_fn(move |inner| report::count(inner, app.clone()))
         .layer(ValidateRequestHeaderLayer::custom(gate))
         .service(router)

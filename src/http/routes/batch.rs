@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::{
-    Extension,
     extract::State,
     http::StatusCode,
     response::{IntoResponse, Response},
@@ -11,17 +10,12 @@ use axum::{
 use futures_util::future::join_all;
 use tower_http::request_id::RequestId;
 
-use super::{
-    acquire::acquire,
-    errors::CommonErrors,
-    release::{id_for, release},
-    renew::renew,
-};
+use super::{acquire::acquire, errors::CommonErrors, release::release, renew::renew};
 use crate::{
     api::{Call, CallBody, CallReply, Op, Span},
     http::{
         app::App,
-        extractors::{Caller, Calls},
+        extractors::{Caller, Calls, GivenId},
         failure::Failure,
         middleware::REQUEST_ID,
         operation::Operation,
@@ -59,10 +53,10 @@ const MAX_HOLDERS_SHOWN: usize = 10;
 pub async fn run_batch(
     State(app): State<Arc<App>>,
     Caller(token): Caller,
-    id: Option<Extension<RequestId>>,
+    id: GivenId,
     Calls(calls): Calls,
 ) -> Response {
-    let id = id_for(id, calls.iter().flatten().any(forces));
+    let id = id.if_it(calls.iter().flatten().any(forces));
     let answer = async |call: Result<Call, Failure>| {
         let operation = call.as_ref().map_or(Operation::Other, operation_of);
         let outcome = match call {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use axum::{
-    Extension,
     extract::State,
     http::StatusCode,
     response::{IntoResponse, Response},
@@ -19,9 +18,9 @@ use crate::{
     api::{ReleaseParams, Span, WithKeys},
     http::{
         app::App,
-        extractors::{Caller, KeyPath, Params},
+        extractors::{Caller, GivenId, KeyPath, Params},
         failure::Failure,
-        middleware::{REQUEST_ID, new_request_id},
+        middleware::REQUEST_ID,
         tokens::{Role, Token},
     },
     lock::{Fence, Force, Keys},
@@ -38,7 +37,7 @@ use crate::{
 pub async fn release_lock(
     State(app): State<Arc<App>>,
     Caller(token): Caller,
-    id: Option<Extension<RequestId>>,
+    id: GivenId,
     KeyPath { key }: KeyPath,
     Params(params): Params<ReleaseParams>,
 ) -> Response {
@@ -57,7 +56,7 @@ pub async fn release_lock(
 pub async fn release_set(
     State(app): State<Arc<App>>,
     Caller(token): Caller,
-    id: Option<Extension<RequestId>>,
+    id: GivenId,
     WithKeys { keys, params }: WithKeys<ReleaseParams>,
 ) -> Response {
     reply(&app, &token, id, keys.into(), params).await
@@ -66,20 +65,14 @@ pub async fn release_set(
 async fn reply(
     app: &Arc<App>,
     token: &Arc<Token>,
-    id: Option<Extension<RequestId>>,
+    id: GivenId,
     keys: Keys,
     params: ReleaseParams,
 ) -> Response {
-    let id = id_for(id, params.force == Some(true));
+    let id = id.if_it(params.force == Some(true));
     let outcome = release(app, token, id.as_ref(), keys, params).await;
     let header = id.map(|id| [(REQUEST_ID, id.into_header_value())]);
     (header, outcome).into_response()
-}
-
-/// A force is logged at any level, so a request that `forces` always needs an id.
-pub fn id_for(given: Option<Extension<RequestId>>, forces: bool) -> Option<RequestId> {
-    let given = given.map(|Extension(id)| id);
-    given.or_else(|| forces.then(new_request_id))
 }
 
 pub async fn release(

@@ -21,14 +21,23 @@ pub struct Batch {
     pub sent: NodeTime,
     /// A time that the store's clock had reached by then.
     pub now: StoreTime,
-    /// Its events go out as notes, and come back in order with those of the other nodes.
-    pub publishes_events: bool,
+    pub audience: Audience,
     pub drafts: Vec<Draft>,
     pub edits: Vec<Edit>,
     pub decisions: Vec<(Positions, Decision)>,
     positions: HashMap<Key, usize>,
     new_leases: usize,
     holders_read: usize,
+}
+
+/// Who has streams for a batch's events.
+#[derive(Default, PartialEq)]
+pub enum Audience {
+    #[default]
+    Nobody,
+    ThisNode,
+    /// They go out as notes, and come back in order with those of the other nodes.
+    AllNodes,
 }
 
 /// How one key's draft relates to the store.

@@ -4,7 +4,7 @@
 //! It is also what the node writes back when the store forgets.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
@@ -25,7 +25,8 @@ const SEARCH_STEP: usize = 20_000;
 pub struct Cache {
     /// Its order does not depend on the hasher's seed, so a simulation replays exactly.
     entries: IndexMap<Key, Entry, RandomState>,
-    timers: BTreeSet<(NodeTime, Key)>,
+    timers: BTreeMap<Timer, Key>,
+    timers_set: u64,
     /// Keys that need a look at once.
     due: VecDeque<Key>,
     /// Keys that need a look when there is time.
@@ -40,7 +41,7 @@ pub struct Cache {
 struct Entry {
     /// The record as last seen. `None` guesses that there is none.
     guess: Option<Stored>,
-    look_at: Option<NodeTime>,
+    timer: Option<Timer>,
     /// How many of its holders this node answers for.
     leases: u32,
     /// When the oldest of them was granted.
@@ -54,6 +55,9 @@ struct Entry {
     /// How many compares have been lost in a row.
     losses: u8,
 }
+
+/// When a key needs a look, and a number that tells it from the other timers of that moment.
+type Timer = (NodeTime, u64);
 
 #[derive(Default, Clone, Copy, PartialEq)]
 enum Access {
@@ -131,13 +135,14 @@ impl Cache {
 
     /// Takes the record that beat a compare as the next guess.
     pub fn learn(&mut self, key: &Key, current: Option<Stored>, reserved_until: Option<NodeTime>) {
+        let timer = self.next_timer_at(reserved_until);
         let entry = self.entry(key);
         entry.guess = current;
         entry.losses = entry.losses.saturating_add(1);
-        if reserved_until.is_some() {
+        if timer.is_some() {
             entry.access = Access::Reserved;
-            let old = std::mem::replace(&mut entry.look_at, reserved_until);
-            self.move_timer(key, old, reserved_until);
+            let old = std::mem::replace(&mut entry.timer, timer);
+            self.move_timer(key, old, timer);
         }
     }
 
@@ -149,11 +154,12 @@ impl Cache {
             look_at,
             postponed,
         } = interest;
+        let timer = self.next_timer_at(look_at);
         let entry = self.entry(key);
         let was_in_flight = entry.access == Access::InFlight;
         let kept = Entry {
             guess: current,
-            look_at,
+            timer,
             leases: leases as u32,
             held_since,
             access: Access::Free,
@@ -165,7 +171,7 @@ impl Cache {
         let old = std::mem::replace(entry, kept);
         self.has_postponed |= postponed;
         self.leases = self.leases + leases - old.leases as usize;
-        self.move_timer(key, old.look_at, look_at);
+        self.move_timer(key, old.timer, timer);
         if old.due && old.access != Access::Free {
             self.due.push_back(key.clone());
         } else if !old.due && look_at.is_none() {
@@ -208,7 +214,7 @@ impl Cache {
     pub fn forget(&mut self, key: &Key) {
         if let Some(old) = self.entries.swap_remove(key) {
             self.leases -= old.leases as usize;
-            self.move_timer(key, old.look_at, None);
+            self.move_timer(key, old.timer, None);
         }
     }
 
@@ -265,7 +271,7 @@ impl Cache {
         while self.next_timer().is_some_and(|time| time <= now) {
             let (_, key) = self.timers.pop_first().expect("there is a first timer");
             let entry = self.entry(&key);
-            entry.look_at = None;
+            entry.timer = None;
             if entry.access == Access::Reserved {
                 entry.access = Access::Free;
                 entry.due = false;
@@ -277,7 +283,7 @@ impl Cache {
     }
 
     pub fn next_timer(&self) -> Option<NodeTime> {
-        self.timers.first().map(|(time, _)| *time)
+        self.timers.keys().next().map(|(time, _)| *time)
     }
 
     /// Searches on for the oldest lease. At the end of a pass, returns its age at `now`.
@@ -315,15 +321,17 @@ impl Cache {
         self.entries.entry(key.clone()).or_default()
     }
 
-    fn move_timer(&mut self, key: &Key, old: Option<NodeTime>, new: Option<NodeTime>) {
-        if old == new {
-            return;
-        }
+    fn next_timer_at(&mut self, time: Option<NodeTime>) -> Option<Timer> {
+        self.timers_set += 1;
+        Some((time?, self.timers_set))
+    }
+
+    fn move_timer(&mut self, key: &Key, old: Option<Timer>, new: Option<Timer>) {
         if let Some(old) = old {
-            self.timers.remove(&(old, key.clone()));
+            self.timers.remove(&old);
         }
         if let Some(new) = new {
-            self.timers.insert((new, key.clone()));
+            self.timers.insert(new, key.clone());
         }
     }
 }

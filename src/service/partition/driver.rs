@@ -48,7 +48,7 @@ enum Message {
 }
 
 struct Caller {
-    answer: oneshot::Sender<Answer>,
+    answer: oneshot::Sender<Box<Answer>>,
     /// Only this caller will ever know the lease.
     anonymous: bool,
 }
@@ -57,7 +57,7 @@ struct Caller {
 pub struct Call<'a> {
     handle: &'a Handle,
     id: RequestId,
-    answer: oneshot::Receiver<Answer>,
+    answer: oneshot::Receiver<Box<Answer>>,
     /// How far it goes, for an acquire that may still be in line.
     stage: Option<Stage>,
     anonymous: bool,
@@ -173,7 +173,7 @@ impl Future for Call<'_> {
         let answer = ready!(Pin::new(&mut self.answer).poll(context));
         // Only a set that stands by keeps its place after its answer.
         self.stage = self.stage.filter(|stage| stage.stands_by());
-        Poll::Ready(answer.unwrap_or(Err(Refusal::ShuttingDown(None))))
+        Poll::Ready(answer.map_or(Err(Refusal::ShuttingDown(None)), |answer| *answer))
     }
 }
 
@@ -183,10 +183,13 @@ impl Drop for Call<'_> {
             return;
         }
         self.answer.close();
-        self.handle.send(match self.answer.try_recv() {
-            Ok(Ok(Success::Granted(grant))) if self.anonymous => Message::Uncollected(grant.into()),
-            _ => Message::HangUp(self.id),
-        });
+        self.handle
+            .send(match self.answer.try_recv().map(|answer| *answer) {
+                Ok(Ok(Success::Granted(grant))) if self.anonymous => {
+                    Message::Uncollected(grant.into())
+                }
+                _ => Message::HangUp(self.id),
+            });
     }
 }
 
@@ -297,7 +300,7 @@ impl Driver {
             Output::Commit(flight, commit) => {
                 return Some(
                     store
-                        .commit(commit)
+                        .commit(*commit)
                         .map(move |result| Input::Committed(flight, result))
                         .boxed(),
                 );
@@ -314,7 +317,8 @@ impl Driver {
             Output::Left => self.leaver.take()?.send(()).ok()?,
             Output::Answer(id, answer) => {
                 let caller = self.callers.remove(&id)?;
-                if let Err(Ok(Success::Granted(grant))) = caller.answer.send(answer)
+                if let Err(Ok(Success::Granted(grant))) =
+                    caller.answer.send(answer).map_err(|answer| *answer)
                     && caller.anonymous
                 {
                     self.machine.handle(uncollected(grant), now);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    batch::{Batch, Decision, Provisional},
+    batch::{Audience, Batch, Decision, Provisional},
     cache::{Cache, Interest},
     config::Config,
     copies::Copies,
@@ -244,7 +244,7 @@ impl Intake<'_> {
             self.outbox
                 .push(Output::Measured(Measurement::Lease(event.kind, age)));
         }
-        if !batch.publishes_events {
+        if batch.audience == Audience::ThisNode {
             self.outbox.publish(
                 draft.key(),
                 events,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    batch::{BATCH_SIZE, Batch},
+    batch::{Audience, BATCH_SIZE, Batch},
     cache::Cache,
     config::{Config, Surroundings},
     copies::Copies,
@@ -267,7 +267,7 @@ impl Machine {
             .flights
             .launch(Batch::new(self.session.now(), probe.not_before, 0));
         self.decisive_probe = (!self.session.link().is_sure()).then_some(flight);
-        self.outbox.push(Output::Commit(flight, probe));
+        self.outbox.push(Output::Commit(flight, probe.into()));
     }
 
     fn has_work(&self, now: NodeTime) -> bool {
@@ -291,13 +291,17 @@ impl Machine {
             commit.not_before,
             self.inbox.ready().len().min(BATCH_SIZE),
         );
-        batch.publishes_events = commit.with_events && self.session.has_notices();
+        batch.audience = match commit.with_events {
+            true if self.session.has_notices() => Audience::AllNodes,
+            true => Audience::ThisNode,
+            false => Audience::Nobody,
+        };
         steps::draw_up(self.parts(), &mut batch, &mut commit);
         if commit.changes.is_empty() {
             return false;
         }
         self.outbox
-            .push(Output::Commit(self.flights.launch(batch), commit));
+            .push(Output::Commit(self.flights.launch(batch), commit.into()));
         true
     }
 

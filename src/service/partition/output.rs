@@ -15,14 +15,15 @@ use crate::{
 /// Matches a receipt to its commit.
 pub type FlightId = u64;
 
+/// Several pass for each request, so the large ones are boxed.
 pub enum Output {
     /// Send this to the store, and bring back the result.
-    Commit(FlightId, Commit),
+    Commit(FlightId, Box<Commit>),
     /// Fetch up to this many records from this cursor on, and bring back the result.
     Scan(String, usize),
     /// Put this in the state folder before going on.
     Save(Vec<Entry>),
-    Answer(RequestId, Answer),
+    Answer(RequestId, Box<Answer>),
     /// For the streams: a lease began or ended, on any node, in the commit with this stamp and wall time.
     Event(Key, Event, Stamp, StoreTime),
     /// For the streams: events may have been missed.
@@ -62,7 +63,7 @@ impl Outbox {
     /// Answers `request`, unless nobody awaits that any more.
     pub fn answer(&mut self, request: &mut Request, answer: Answer) {
         if std::mem::take(&mut request.awaited) {
-            self.push(Output::Answer(request.id, answer));
+            self.push(Output::Answer(request.id, Box::new(answer)));
         }
     }
 

@@ -3,7 +3,7 @@
 
 use super::{
     acquires,
-    batch::Batch,
+    batch::{Audience, Batch},
     cache::Cache,
     notes::{self, Note},
     parts::Parts,
@@ -137,7 +137,7 @@ fn add_note(batch: &Batch, position: usize, has_listeners: bool, commit: &mut Co
         Write::Delete if is_copied => Some(&[][..]),
         _ => None,
     };
-    let events = if batch.publishes_events {
+    let events = if batch.audience == Audience::AllNodes {
         &draft.effects().events[..]
     } else {
         &[]

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, TryLockError},
     io,
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::{DirEntryExt, FileExt, MetadataExt},
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -23,6 +23,10 @@ pub struct Folder {
     marker: File,
     /// The files in use, as this process left them.
     watched: Vec<(PathBuf, Look)>,
+    /// Writes have been made since those looks.
+    looks_are_old: bool,
+    /// The inodes of those files, as the folder lists them.
+    listed: Vec<u64>,
 }
 
 #[derive(PartialEq)]
@@ -115,22 +119,49 @@ impl Folder {
             let look = Look::at(&path)?;
             self.watched.push((path, look));
         }
+        self.listed = self.list()?;
         Ok(())
     }
 
     /// After a write: whether it went to the files that the next start will find.
     pub fn took_the_write(&mut self) -> bool {
+        self.looks_are_old = false;
         self.watched.iter_mut().all(|(path, last)| {
             let same_file = Look::at(path).ok().filter(|look| look.file == last.file);
             same_file.map(|look| *last = look).is_some()
         })
     }
 
+    /// The same, with no look at the files. Once their times have been read, Linux has to store new
+    /// ones with the next write, which makes a sync a third slower.
+    pub fn took_one_of_many_writes(&mut self) -> bool {
+        self.looks_are_old = true;
+        self.list().is_ok_and(|listed| listed == self.listed)
+    }
+
     /// Between writes: whether nobody has touched the files, even by copying over them.
-    pub fn is_as_left(&self) -> bool {
+    pub fn is_as_left(&mut self) -> bool {
+        if self.looks_are_old {
+            return self.took_the_write();
+        }
         self.watched
             .iter()
             .all(|(path, last)| Look::at(path).is_ok_and(|look| look == *last))
+    }
+
+    fn list(&self) -> io::Result<Vec<u64>> {
+        let mut inodes = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            if [MARKER, DATABASE, WRITE_AHEAD]
+                .iter()
+                .any(|name| entry.file_name() == *name)
+            {
+                inodes.push(entry.ino());
+            }
+        }
+        inodes.sort_unstable();
+        Ok(inodes)
     }
 
     /// Version 1 locks only the marker, so this lock keeps an older latchd out.
@@ -142,6 +173,8 @@ impl Folder {
             directory,
             marker,
             watched: Vec::new(),
+            looks_are_old: false,
+            listed: Vec::new(),
         })
     }
 

@@ -90,7 +90,8 @@ impl Log {
     /// Adds a row if there is anything to save, and returns once it is on disk.
     pub fn append(&mut self, append: &Append) -> Result<Appended, String> {
         self.head.last_stamp = self.head.last_stamp.max(append.last_stamp);
-        if self.last_write.elapsed() > BUSY && !self.folder.is_as_left() {
+        let is_busy = self.last_write.elapsed() <= BUSY;
+        if !is_busy && !self.folder.is_as_left() {
             return Ok(Appended::FilesGone);
         }
         let has_news = !append.entries.is_empty() || append.starts_rewrite || append.ends_rewrite;
@@ -98,7 +99,12 @@ impl Log {
             return Ok(Appended::Synced);
         }
         let written = self.write(append);
-        if !self.folder.took_the_write() {
+        let is_in_place = if is_busy {
+            self.folder.took_one_of_many_writes()
+        } else {
+            self.folder.took_the_write()
+        };
+        if !is_in_place {
             return Ok(Appended::FilesGone);
         }
         self.last_write = Instant::now();
