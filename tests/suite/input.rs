@@ -144,7 +144,7 @@ async fn bad_input_is_named_and_changes_nothing() {
             "`min_hold`",
         ),
         ("DELETE held?lease-0123456789", "", "`lease-…`"),
-        ("GET held?lease=x", "", "takes none"),
+        ("GET held?lease=x", "", "takes `waiters`"),
         ("GET /locks?page_size=1001", "", "`page_size`"),
         ("GET /locks?cursor=nonsense", "", "`cursor`"),
         ("GET /events?key=a&prefix=b", "", "only one"),
