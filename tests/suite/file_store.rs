@@ -280,7 +280,7 @@ async fn disk_use_follows_the_live_leases() {
             .map(|n| format!("{batch}/{n}"))
             .collect::<Vec<_>>()
     };
-    for batch in 0..80 {
+    for batch in 0..40 {
         node.set(
             Method::POST,
             json!({"keys": keys(batch), "lease": LEASE, "ttl": "1h", "owner": "o".repeat(1000)}),
@@ -288,14 +288,19 @@ async fn disk_use_follows_the_live_leases() {
         .await
         .is(201);
     }
-    assert!(megabytes() >= 80);
-    // Forced, so that they all go on one shelf of the history, which keeps 11 MB of them.
-    for batch in 0..80 {
+    assert!(megabytes() >= 40);
+    for batch in 40..50 {
+        node.set(Method::POST, json!({"keys": keys(batch), "ttl": "1h"}))
+            .await
+            .is(201);
+    }
+    // All go on one shelf of the history, where the small ones push out the large.
+    for batch in 0..50 {
         node.set(Method::DELETE, json!({"keys": keys(batch), "force": true}))
             .await
             .is(204);
     }
-    until(async || megabytes() < 30).await;
+    until(async || megabytes() < 15).await;
 }
 
 /// In the classic lock, expiry is judged by each caller's clock.
