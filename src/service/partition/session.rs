@@ -353,7 +353,8 @@ impl Session {
         let away = self
             .now
             .since(std::mem::replace(&mut self.last_at, self.now));
-        self.round_trip = self.now.since(sent);
+        let usual = std::mem::replace(&mut self.round_trip, self.now.since(sent));
+        let stalled = self.round_trip.saturating_sub(usual);
         let was_down = self.link.failure().is_some();
         let was_held_up = self.roll_call.is_some() && away > WATCH_LIFE - 2 * HEARTBEAT;
         let was_away = self.has_joined() && (was_down || was_held_up);
@@ -362,7 +363,7 @@ impl Session {
                 call.was_away(away > SILENCE);
             }
             if !was_down {
-                call.watch(away.min(HEARTBEAT + PROBE_PERIOD));
+                call.watch(away.saturating_sub(stalled).min(HEARTBEAT + PROBE_PERIOD));
             }
         }
         was_away
