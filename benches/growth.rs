@@ -140,7 +140,7 @@ async fn many_leases(store: Store) {
     );
 }
 
-async fn fill(server: &Server, leases: usize) {
+pub async fn fill(server: &Server, leases: usize) {
     progress(&format!("taking {leases} leases"));
     for batch in 0..leases / 1000 {
         SetLocker::new(server.ports[0], &format!("orders/{batch}"), 1000)

@@ -1,12 +1,14 @@
-//! The benchmark: `cargo bench -- [peers] [libraries] [kinds] [interfaces] [growth] [soak] [baseline] [WORD…]`.
+//! The benchmark: `cargo bench -- [peers] [libraries] [kinds] [isolation] [interfaces] [growth] [soak] [baseline] [WORD…]`.
 //!
-//! With no section it runs the first three. Other words keep only the rows that have them.
+//! With no section it runs the first four. Other words keep only the rows that have them.
 //! Everything runs on loopback, for a fixed time. docs/performance.md has the method.
 
 mod baseline;
 mod clients;
 mod growth;
+mod heavy;
 mod interfaces;
+mod isolation;
 mod kinds;
 mod libraries;
 mod load;
@@ -22,10 +24,11 @@ mod servers;
 mod support;
 mod wire;
 
-const SECTIONS: [&str; 7] = [
+const SECTIONS: [&str; 8] = [
     "peers",
     "libraries",
     "kinds",
+    "isolation",
     "interfaces",
     "growth",
     "soak",
@@ -52,7 +55,7 @@ async fn main() {
         .filter(|section| arguments.iter().any(|given| given == section))
         .collect();
     for section in if named.is_empty() {
-        &SECTIONS[..3]
+        &SECTIONS[..4]
     } else {
         &named
     } {
@@ -63,6 +66,7 @@ async fn main() {
             }
             "libraries" => libraries::compare().await,
             "kinds" => kinds::scale().await,
+            "isolation" => isolation::measure().await,
             "interfaces" => interfaces::compare().await,
             "baseline" => baseline::compare().await,
             "growth" => growth::measure().await,

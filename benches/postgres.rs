@@ -32,7 +32,7 @@ const PEERS: [(&str, &str); 2] = [
 ];
 
 /// With default settings. The usual temporary folder can be in memory, where a sync is free.
-async fn start() -> (Postgres, Server) {
+pub async fn start() -> (Postgres, Server) {
     let folder = TempDir::new_in("/var/tmp").unwrap();
     let postgres = Prepared::with_defaults(folder).await.start().await;
     // Or the first syncs would have to wait for all that `initdb` wrote.

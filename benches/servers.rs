@@ -266,6 +266,15 @@ pub fn resident_bytes(process: &Process) -> f64 {
             .unwrap()
 }
 
+/// To files, so far.
+pub fn written_bytes(process: &Process) -> f64 {
+    let counts = fs::read_to_string(format!("/proc/{}/io", process.pid())).unwrap();
+    let written = counts
+        .lines()
+        .find_map(|line| line.strip_prefix("write_bytes: "));
+    written.unwrap().parse().unwrap()
+}
+
 pub fn disk_bytes(folder: &Path) -> f64 {
     fs::read_dir(folder)
         .unwrap()

@@ -47,10 +47,8 @@ pub const HAND_OVER: Duration = ms(1500);
 /// How long the store remembers that some node has event streams open.
 pub const WATCH_LIFE: Duration = ms(3000);
 
-/// How long a node's waiters keep their places without a refresh.
-pub const DELEGATE_LIFE: Duration = ms(2500);
-/// How long before that end the refresh is due.
-pub const REFRESH_MARGIN: Duration = ms(1600);
+/// How long a node's waiters keep their places without a heartbeat.
+pub const DELEGATE_LIFE: Duration = ms(2000);
 /// How long a waiter's place is kept between two of its tries.
 pub const KEPT_PLACE: Duration = ms(1000);
 /// How long a record goes on telling of a withdrawal, or of a place that has moved to another node.
@@ -91,9 +89,8 @@ const _: () = assert!(fit(&[HEARTBEAT, WAIT_OUT, LATECOMERS], ms(40_000)));
 const _: () = assert!(fit(&[HEARTBEAT, PROBE_PERIOD], MISSING));
 // One commit that times out costs a node neither its leases nor its places.
 const _: () = assert!(fit(&[HEARTBEAT, REPLY_TIMEOUT], SILENCE));
-const _: () = assert!(fit(&[TICK, REPLY_TIMEOUT], REFRESH_MARGIN));
-const _: () = assert!(fit(&[REFRESH_MARGIN], DELEGATE_LIFE));
-// Nor does waiting out another node's reservation.
-const _: () = assert!(fit(&[TICK, LONGEST_RESERVATION], REFRESH_MARGIN));
+const _: () = assert!(fit(&[HEARTBEAT, REPLY_TIMEOUT], DELEGATE_LIFE));
+// The API promises that a dead node's waiters cost the others 2.5 seconds.
+const _: () = assert!(fit(&[DELEGATE_LIFE, HEARTBEAT], ms(2501)));
 // Every node with waiters reads a post, and so does a waiter that was between two tries then.
-const _: () = assert!(fit(&[DELEGATE_LIFE, KEPT_PLACE], POST_LIFE));
+const _: () = assert!(fit(&[DELEGATE_LIFE, HEARTBEAT, KEPT_PLACE], POST_LIFE));

@@ -58,6 +58,14 @@ impl Target {
             Self::Keys(keys) => keys.as_slice().into(),
         }
     }
+
+    /// How many keys it has.
+    pub fn key_count(&self) -> usize {
+        match self {
+            Self::Key(_) => 1,
+            Self::Keys(keys) => keys.len(),
+        }
+    }
 }
 
 /// What a call would have got as a request of its own.

@@ -282,6 +282,9 @@ fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
         TcpSocket::new_v6()
     }?;
     socket.set_reuseaddr(true)?;
+    // Connections inherit it. The kernel would otherwise keep megabytes for each client that does not read.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&socket).set_tcp_notsent_lowat(32 << 10)?;
     socket.bind(address)?;
     // The kernel lowers this to its own limit. The usual 128 would drop a burst of waiters.
     socket.listen(65_535)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use super::{access::Access, base_path::BasePath, limits::Limits, metrics::Metrics};
-use crate::service::Service;
+use crate::service::{Pace, Service};
 
 /// How many bodies of the largest size can be arriving at once.
 const LARGEST_BODIES: usize = 32;
@@ -21,6 +21,8 @@ pub struct App {
     pub(super) body_bytes: Semaphore,
     /// One permit for each body that is being read, since HTTP/2 has many on one connection.
     pub(super) bodies: Semaphore,
+    /// Large bodies that may have renewals or releases do not queue behind other long work.
+    pub(super) upkeep_pace: Pace,
 }
 
 impl App {
@@ -30,6 +32,7 @@ impl App {
         Arc::new(Self {
             body_bytes: Semaphore::new(LARGEST_BODIES * largest_body),
             bodies: Semaphore::new(limits.max_connections.min(Semaphore::MAX_PERMITS)),
+            upkeep_pace: Pace::default(),
             metrics: Metrics::new(&service),
             service,
             access,

@@ -9,7 +9,7 @@ use super::view;
 use crate::{
     api::{Code, PastLease, Problem},
     lock::{End, Ending, Invalid, Key},
-    service::{Limit, Refusal},
+    service::{Limit, Refusal, Resource},
 };
 
 /// The longest pause to suggest: a holder may well release before its term ends.
@@ -113,23 +113,7 @@ impl From<Refusal> for Failure {
                 );
                 Self::new(Code::NotHeld, detail).about(key)
             }
-            Refusal::LimitReached(limit) => Self::new(
-                Code::LimitReached,
-                match limit {
-                    Limit::Holders => {
-                        "the key has as many holders as `--max-holders` allows; try again later"
-                    }
-                    Limit::Waiters => {
-                        "this node has as many waiters as `--max-waiters` allows; try again later"
-                    }
-                    Limit::Leases => {
-                        "this node has as many leases as `--max-leases` allows; release some first"
-                    }
-                    Limit::Backlog => {
-                        "this node is too far behind with its requests; try again later"
-                    }
-                },
-            ),
+            Refusal::LimitReached(limit) => Self::new(Code::LimitReached, explain(limit)),
             Refusal::Unavailable(outage, _) => {
                 let detail = format!(
                     "{}; the outcome is unknown, so repeat the request",
@@ -169,6 +153,31 @@ impl IntoResponse for Failure {
         // For the metrics and the log.
         response.extensions_mut().insert(problem.code);
         response
+    }
+}
+
+fn explain(limit: Limit) -> String {
+    let advice = |resource| match resource {
+        Resource::Leases => "release some first",
+        Resource::Waiters | Resource::Streams => "try again later",
+    };
+    match limit {
+        Limit::Holders => {
+            "the key has as many holders as `--max-holders` allows; try again later".into()
+        }
+        Limit::Backlog => "this node is too far behind with its requests; try again later".into(),
+        Limit::Node(what) => format!(
+            "this node has as many {what} as `--max-{what}` allows; {}",
+            advice(what)
+        ),
+        Limit::Quota(what) => format!(
+            "this token has as many {what} as its `max_{what}` allows; {}",
+            advice(what)
+        ),
+        Limit::Reserve(what) => format!(
+            "the last tenth of `--max-{what}` is kept for tokens with fewer {what} than this one has; {}",
+            advice(what)
+        ),
     }
 }
 

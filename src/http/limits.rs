@@ -12,14 +12,6 @@ pub struct Limits {
     /// The largest request body, in bytes
     #[arg(long, env = "LATCHD_MAX_BODY", default_value_t = 1 << 20, value_name = "BYTES")]
     pub max_body: u32,
-    /// The most event streams on this node
-    #[arg(
-        long,
-        env = "LATCHD_MAX_STREAMS",
-        default_value_t = 10_000,
-        value_name = "N"
-    )]
-    pub max_streams: usize,
     /// The most connections. The last tenth are kept for renewals and releases. It is lowered to fit `ulimit -n`
     #[arg(
         long,

@@ -6,6 +6,7 @@
 mod access;
 mod app;
 mod base_path;
+mod effort;
 mod extractors;
 mod failure;
 mod limits;

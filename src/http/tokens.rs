@@ -1,6 +1,6 @@
 //! Bearer tokens, their rights, and the file that lists them.
 
-use std::{path::Path, sync::Arc};
+use std::{num::NonZeroU32, path::Path, sync::Arc};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::Deserialize;
@@ -11,7 +11,8 @@ use toml::Spanned;
 use super::failure::Failure;
 use crate::{
     api::Code,
-    lock::{Key, MAX_PRIORITY, Priority},
+    lock::{Account, Key, MAX_PRIORITY, Priority},
+    service::Quota,
 };
 
 /// What a token may do. Each role includes those before it.
@@ -29,6 +30,9 @@ pub struct Token {
     pub role: Role,
     /// Sorted, and none starts another.
     pub prefixes: Vec<String>,
+    /// Only those of the auth file have one: any other is alone on its server, or its owner's.
+    pub account: Option<Account>,
+    pub quota: Quota,
     max_priority: Priority,
     /// Digests have one length, so comparing them shows nothing of a secret, not even its length.
     digest: Vec<u8>,
@@ -54,6 +58,61 @@ struct Entry {
     role: Spanned<String>,
     prefixes: Option<Spanned<Vec<String>>>,
     max_priority: Option<Spanned<i64>>,
+    max_leases: Option<Spanned<i64>>,
+    max_waiters: Option<Spanned<i64>>,
+    max_streams: Option<Spanned<i64>>,
+}
+
+/// Where in the auth file something is wrong, in bytes, and what.
+type Fault = (usize, String);
+
+impl Entry {
+    fn into_token(self) -> Result<Token, Fault> {
+        let role = self.role.get_ref().trim().parse();
+        let role = role.map_err(|_| fault(&self.role, "a role is `read`, `lock` or `admin`"))?;
+        let prefixes = match self.prefixes {
+            Some(none) if none.get_ref().is_empty() => {
+                return Err(fault(
+                    &none,
+                    "`prefixes` is empty; name some, or leave it out for all keys",
+                ));
+            }
+            Some(prefixes) => prefixes.into_inner(),
+            None => vec![String::new()],
+        };
+        let secret =
+            clean_secret(self.secret.get_ref()).map_err(|cause| fault(&self.secret, cause))?;
+        let name = self.name.get_ref().trim();
+        let number = NonZeroU32::new(crc32fast::hash(name.as_bytes())).unwrap_or(NonZeroU32::MIN);
+        Ok(Token {
+            account: Some(Account(number)),
+            quota: Quota {
+                leases: up_to(u32::MAX, "max_leases", self.max_leases)?,
+                waiters: up_to(u32::MAX, "max_waiters", self.max_waiters)?,
+                streams: up_to(u32::MAX, "max_streams", self.max_streams)?,
+            },
+            max_priority: up_to(MAX_PRIORITY, "max_priority", self.max_priority)?.unwrap_or(0),
+            ..Token::new(name, secret, role, prefixes)
+        })
+    }
+}
+
+fn fault<T>(field: &Spanned<T>, cause: impl Into<String>) -> Fault {
+    (field.span().start, cause.into())
+}
+
+fn up_to<T: TryFrom<i64> + Into<i64>>(
+    most: T,
+    name: &str,
+    field: Option<Spanned<i64>>,
+) -> Result<Option<T>, Fault> {
+    let most: i64 = most.into();
+    let check = |field: Spanned<i64>| {
+        let number = Some(*field.get_ref()).filter(|number| (0..=most).contains(number));
+        let number = number.and_then(|number| T::try_from(number).ok());
+        number.ok_or_else(|| fault(&field, format!("`{name}` must be between 0 and {most}")))
+    };
+    field.map(check).transpose()
 }
 
 impl Token {
@@ -70,6 +129,8 @@ impl Token {
             name: name.into(),
             role,
             prefixes,
+            account: None,
+            quota: Quota::default(),
             max_priority: 0,
             digest,
             revoked: CancellationToken::new(),
@@ -130,6 +191,7 @@ impl Token {
             && self.role == other.role
             && self.prefixes == other.prefixes
             && self.max_priority == other.max_priority
+            && self.quota == other.quota
             && self.digest == other.digest
     }
 
@@ -167,8 +229,7 @@ impl Tokens {
         Ok(tokens)
     }
 
-    /// Fails with the byte offset of the fault.
-    fn add_file(&mut self, text: &str) -> Result<(), (usize, String)> {
+    fn add_file(&mut self, text: &str) -> Result<(), Fault> {
         let file: AuthFile = toml::from_str(text).map_err(|error| {
             // Such a message quotes the value, which may be a secret.
             let cause = match error.message().rsplit_once(", expected") {
@@ -185,47 +246,14 @@ impl Tokens {
                 "there is no `[[token]]`; add one with a `name`, a `secret` and a `role`".into(),
             ));
         }
-        for Entry {
-            name,
-            secret,
-            role,
-            prefixes,
-            max_priority,
-        } in file.token
-        {
-            let fault =
-                |field: &Spanned<String>, cause: &str| (field.span().start, cause.to_string());
-            let parsed = role
-                .get_ref()
-                .trim()
-                .parse()
-                .map_err(|_| fault(&role, "a role is `read`, `lock` or `admin`"))?;
-            let prefixes = match prefixes {
-                Some(none) if none.get_ref().is_empty() => {
-                    return Err((
-                        none.span().start,
-                        "`prefixes` is empty; name some, or leave it out for all keys".into(),
-                    ));
-                }
-                Some(prefixes) => prefixes.into_inner(),
-                None => vec![String::new()],
-            };
-            let clean = clean_secret(secret.get_ref()).map_err(|cause| fault(&secret, cause))?;
-            let mut token = Token::new(name.get_ref().trim(), clean, parsed, prefixes);
-            if let Some(given) = max_priority {
-                let highest = Priority::try_from(*given.get_ref()).ok();
-                token.max_priority = highest
-                    .filter(|highest| (0..=MAX_PRIORITY).contains(highest))
-                    .ok_or((
-                        given.span().start,
-                        format!("`max_priority` must be between 0 and {MAX_PRIORITY}"),
-                    ))?;
-            }
+        for entry in file.token {
+            let (name_at, secret_at) = (entry.name.span().start, entry.secret.span().start);
+            let token = entry.into_token()?;
             if token.name.is_empty() || self.0.iter().any(|other| other.name == token.name) {
-                return Err(fault(&name, "each token needs a name of its own"));
+                return Err((name_at, "each token needs a name of its own".into()));
             }
             if self.0.iter().any(|other| other.digest == token.digest) {
-                return Err(fault(&secret, "each token needs a secret of its own"));
+                return Err((secret_at, "each token needs a secret of its own".into()));
             }
             self.0.push(Arc::new(token));
         }

@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    names::{Lease, Owner},
+    names::{Account, Lease, Owner},
     time::Ttl,
 };
 
@@ -70,6 +70,8 @@ pub struct Claim {
     pub priority: Priority,
     /// It takes the place of the earlier waiters that have this too, and gives way to a later one.
     pub supersede: bool,
+    /// Whose quota it counts against.
+    pub account: Option<Account>,
 }
 
 impl Claim {
@@ -87,6 +89,7 @@ impl Claim {
             pick: None,
             priority: 0,
             supersede: false,
+            account: None,
         }
     }
 

@@ -26,12 +26,19 @@ pub struct Draft {
     grants: u32,
     valid_until: StoreTime,
     effects: Effects,
+    /// The positions of the holders that it has removed from those that it started with, in order.
+    removed: Vec<usize>,
+    /// How many of those are left.
+    inherited: usize,
+    /// It has changed holders in a way that no patch can tell.
+    is_rearranged: bool,
 }
 
 impl Draft {
     /// Opens the `record` of `key` for `node`, when the store's clock shows at least `now`.
     pub fn new(key: Key, record: Record, node: NodeId, now: StoreTime) -> Self {
         Self {
+            inherited: record.holders.len(),
             key,
             record,
             node,
@@ -40,6 +47,8 @@ impl Draft {
             grants: 0,
             valid_until: StoreTime::NEVER,
             effects: Effects::default(),
+            removed: Vec::new(),
+            is_rearranged: false,
         }
     }
 
@@ -53,7 +62,7 @@ impl Draft {
         &self.record
     }
 
-    /// The record, when the draft was only for looking.
+    /// The record, once the draft is done with.
     pub fn into_record(self) -> Record {
         self.record
     }
@@ -78,6 +87,25 @@ impl Draft {
         &self.effects
     }
 
+    /// What to append to the record that it started from, which was written with `stamp` at the
+    /// time `at`. With none, the record has to be written whole.
+    pub fn patch(&mut self, stamp: Stamp, at: StoreTime) -> Option<Vec<u8>> {
+        if self.is_rearranged {
+            return None;
+        }
+        let patch = self
+            .record
+            .encode_patch((stamp, at), self.removed.clone())?;
+        self.record.count_patch(&patch);
+        Some(patch)
+    }
+
+    /// The whole record, to be written.
+    pub fn encode(&mut self) -> Vec<u8> {
+        self.record.patched = 0;
+        self.record.encode()
+    }
+
     /// Fills in what only the commit could tell: its stamp, and the store's time.
     pub fn settle(&mut self, stamp: Stamp, at: StoreTime) {
         self.record.settle(stamp, at);
@@ -87,26 +115,26 @@ impl Draft {
     pub fn drop_stale(&mut self) {
         let now = self.now;
         for index in (0..self.record.holders.len()).rev() {
-            let holder = &mut self.record.holders[index];
-            // Over twice the lag ahead, it was written before the clock went back. Its term then starts
-            // again at the latest moment that the store's clock can be showing.
-            let ahead = holder.renewed_at.since(now + CLOCK_LAG);
-            if ahead > CLOCK_LAG {
-                holder.shift(-(ahead.as_micros() as i64));
-                self.changed = true;
-            }
-            if holder.next_change() <= now {
+            self.follow_clock_back(index);
+            if self.record.holders[index].next_change() <= now {
                 self.end(index, Cause::Expiry);
             }
         }
-        let Record { queue, graves, .. } = &mut self.record;
-        let before = queue.len() + graves.len();
-        queue.retain(|delegate| delegate.deadline.is_to_come(now, DELEGATE_LIFE));
+        let graves = &mut self.record.graves;
+        let before = graves.len();
         graves.retain(|grave| grave.until.is_to_come(now, GRAVE_LIFE));
-        self.changed |= queue.len() + graves.len() != before;
+        self.changed |= graves.len() != before;
         if !self.record.board.is_empty() {
             self.on_board(|board| board.drop_stale(now));
         }
+    }
+
+    /// Drops the waiters of silent nodes. `silent_at` gives the last moment at which a node is known to have been.
+    pub fn drop_silent(&mut self, silent_at: impl Fn(NodeId) -> StoreTime) {
+        let queue = &mut self.record.queue;
+        let before = queue.len();
+        queue.retain(|delegate| !delegate.has_lapsed(silent_at(delegate.node)));
+        self.changed |= queue.len() != before;
     }
 
     /// Judges a claim that stands at `place`, where `line` is this node's line for the key.
@@ -164,7 +192,7 @@ impl Draft {
             .sum()
     }
 
-    /// Shows this node's `line` to the others, and refreshes its deadline when that is free or due.
+    /// Shows this node's `line` to the others.
     pub fn delegate(
         &mut self,
         line: Option<&Line>,
@@ -177,14 +205,10 @@ impl Draft {
             .asks_to_show()
             .then(|| first_waiters(&self.key));
         let current = self.record.delegate_of(node);
-        let deadline = self.now + DELEGATE_LIFE;
-        // A deadline that is too far off was set before the clock went back.
-        let is_due = |own: &Delegate| {
-            own.refresh_at() <= self.now
-                || own.deadline > deadline + CLOCK_LAG / 2
-                || own.shown != shown
-        };
-        if self.changed || current.is_some_and(is_due) || current.map(|own| own.line) != line {
+        let is_outdated =
+            current.map(|own| own.line) != line || current.is_some_and(|own| own.shown != shown);
+        if self.changed || is_outdated {
+            let deadline = self.now + DELEGATE_LIFE;
             let queue = &mut self.record.queue;
             queue.retain(|delegate| delegate.node != node);
             queue.extend(line.map(|line| Delegate {
@@ -284,8 +308,10 @@ impl Draft {
     /// Leaves `lease` at least `ttl`, or else its last one.
     pub fn renew(&mut self, lease: &Lease, ttl: Option<Ttl>) -> Option<&Holder> {
         self.renewable(lease)?;
-        let now = self.now;
-        let holder = self.rewrite(self.position(lease)?);
+        let (now, index) = (self.now, self.position(lease)?);
+        // During a roll call no stale check has done that, and afterwards none could tell.
+        self.follow_clock_back(index);
+        let holder = self.rewrite(index);
         holder.start_term(ttl.unwrap_or(holder.ttl), now);
         Some(holder)
     }
@@ -326,6 +352,7 @@ impl Draft {
 
     /// Merges a memory into the record. Memories give the same holders in any order.
     pub fn write_back(&mut self, memory: &Memory) {
+        self.is_rearranged = true;
         let Record {
             holders, graves, ..
         } = &mut self.record;
@@ -358,6 +385,17 @@ impl Draft {
                 holder.sign(self.node);
                 self.changed = true;
             }
+        }
+    }
+
+    /// A holder that is over twice the lag ahead was written before the clock went back. Its term
+    /// then starts again at the latest moment that the store's clock can be showing.
+    fn follow_clock_back(&mut self, index: usize) {
+        let holder = &mut self.record.holders[index];
+        let ahead = holder.renewed_at.since(self.now + CLOCK_LAG);
+        if ahead > CLOCK_LAG {
+            holder.shift(-(ahead.as_micros() as i64));
+            (self.changed, self.is_rearranged) = (true, true);
         }
     }
 
@@ -425,6 +463,10 @@ impl Draft {
         } else {
             self.effects.note_removal(holder, self.now);
             self.record.holders.remove(index);
+            if index < self.inherited {
+                self.inherited -= 1;
+                self.removed.push(index);
+            }
         }
     }
 }

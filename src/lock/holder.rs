@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     claim::{Claim, Mode},
-    names::{Lease, NodeId, Owner},
+    names::{Account, Lease, NodeId, Owner},
     time::{Fence, Stamp, StoreTime, Ttl},
 };
 use crate::timing::SHORT_TERM;
@@ -56,6 +56,8 @@ pub struct Extras {
     pub weight: u32,
     /// How long after the grant its term ends at the latest.
     pub max_hold: Option<Ttl>,
+    /// Whose quota it counts against.
+    pub account: Option<Account>,
 }
 
 impl Default for Extras {
@@ -63,6 +65,7 @@ impl Default for Extras {
         Self {
             weight: 1,
             max_hold: None,
+            account: None,
         }
     }
 }
@@ -90,6 +93,7 @@ impl Holder {
             extras: Extras {
                 weight: claim.weight,
                 max_hold: claim.max_hold,
+                account: claim.account,
             },
         }
     }

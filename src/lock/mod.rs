@@ -14,6 +14,7 @@ mod names;
 mod queue;
 mod record;
 mod set;
+mod sorted;
 mod time;
 mod verdict;
 
@@ -24,7 +25,7 @@ pub use effects::{Effects, End, Ending, Force, Removal};
 pub use event::{Event, EventKind};
 pub use holder::{Extras, Holder};
 pub use memory::{Grave, Memory};
-pub use names::{Invalid, Key, Keys, Lease, NodeId, Owner, deserialize_parsed};
+pub use names::{Account, Invalid, Key, Keys, Lease, NodeId, Owner, deserialize_parsed};
 pub use queue::{
     Delegate, Line, LineSummary, Place, Purpose, Queue, Rank, Ticket, WAITERS_SHOWN, Waiter,
     WaiterId,

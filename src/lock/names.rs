@@ -1,6 +1,6 @@
 //! The names of things. Those that come from users are checked once, on the way in.
 
-use std::{fmt, ops::Deref, str::FromStr, sync::Arc};
+use std::{fmt, num::NonZeroU32, ops::Deref, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, de};
 use smallvec::SmallVec;
@@ -15,6 +15,10 @@ pub struct Invalid(pub String);
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 pub struct NodeId(pub u64);
+
+/// Whose quota a lease or a waiter counts against. A token has the same one on every node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Account(pub NonZeroU32);
 
 /// One key, or a set without duplicates.
 pub type Keys = SmallVec<[Key; 1]>;

@@ -5,7 +5,7 @@
 //! only one [`Delegate`] for each node, so it does not grow with the queue, and a dead node costs one
 //! timeout however many waiters it had.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::{
     claim::{Claim, Mode, Priority},
     names::{Key, Lease, NodeId, Owner},
+    sorted::Sorted,
     time::{Fence, StoreTime},
 };
-use crate::timing::REFRESH_MARGIN;
 
 /// A waiter's place in the order that all nodes share. It is about the time of its first arrival.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -73,19 +73,18 @@ pub struct Waiter {
 #[derive(Default)]
 pub struct Queue {
     lines: HashMap<Key, Line>,
-    places: usize,
 }
 
 /// The waiters of one node for one key. Never empty.
 #[derive(Default)]
 pub struct Line {
-    order: BTreeSet<Place>,
+    order: Sorted<Place>,
     /// Those that a reader on another node must not pass.
-    barriers: BTreeSet<Place>,
+    barriers: Sorted<Place>,
     /// Those whose lease may be granted or withdrawn through another request.
-    named: BTreeSet<(Lease, Ticket, WaiterId)>,
-    superseding: BTreeSet<(Ticket, WaiterId)>,
-    kept: BTreeSet<(Ticket, WaiterId)>,
+    named: Sorted<(Lease, Ticket, WaiterId)>,
+    superseding: Sorted<(Ticket, WaiterId)>,
+    kept: Sorted<(Ticket, WaiterId)>,
     /// The latest ticket that has joined.
     last: Ticket,
 }
@@ -110,7 +109,7 @@ pub struct Delegate {
     pub node: NodeId,
     /// Its waiters.
     pub line: LineSummary,
-    /// When the node counts as dead.
+    /// Until then it stands whatever is known of its node, and afterwards for as long as that is heard from.
     pub deadline: StoreTime,
     /// Its first waiters, while someone asks to see them. A record has this in a section of its own.
     #[serde(skip)]
@@ -172,7 +171,6 @@ impl Queue {
             }
             line.last = line.last.max(ticket);
         }
-        self.places += keys.len();
     }
 
     /// Takes out a waiter that has joined.
@@ -193,17 +191,18 @@ impl Queue {
                 self.lines.remove(key);
             }
         }
-        self.places -= keys.len();
+    }
+
+    /// Gives back the room that a burst needed.
+    pub fn shrink(&mut self) {
+        if self.lines.capacity() > 4096 + 8 * self.lines.len() {
+            self.lines.shrink_to_fit();
+        }
     }
 
     /// The line for `key`, if anyone waits for it.
     pub fn line(&self, key: &Key) -> Option<&Line> {
         self.lines.get(key)
-    }
-
-    /// The sum of the lengths of all lines.
-    pub fn places(&self) -> usize {
-        self.places
     }
 }
 
@@ -215,7 +214,7 @@ impl Line {
 
     /// The waiters, in order.
     pub fn waiters(&self) -> impl Iterator<Item = WaiterId> {
-        self.order.iter().map(|place| place.waiter)
+        self.order.range(..).map(|place| place.waiter)
     }
 
     /// Whether any waiter has named its lease.
@@ -259,9 +258,9 @@ impl Line {
 }
 
 impl Delegate {
-    /// When its node should refresh it.
-    pub fn refresh_at(&self) -> StoreTime {
-        self.deadline - REFRESH_MARGIN
+    /// Whether its waiters have lost their places, if their node was last found `silent_at` that moment.
+    pub fn has_lapsed(&self, silent_at: StoreTime) -> bool {
+        self.deadline <= silent_at
     }
 }
 

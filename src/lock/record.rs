@@ -29,6 +29,22 @@ pub struct Record {
     /// What the waiters are to be told.
     #[serde(skip)]
     pub board: Board,
+    /// How many bytes have been appended since it was last stored whole. A patch counts as at least a holder.
+    #[serde(skip)]
+    pub patched: usize,
+}
+
+/// What a draft has changed. It is appended to a large record, to save writing that again.
+#[derive(Serialize, Deserialize)]
+struct Patch<'a> {
+    /// Those of the write before, which the store forgets.
+    follows: (Stamp, StoreTime),
+    /// The positions of the holders that have left, in the order in which they did.
+    removed: Vec<usize>,
+    /// Where each holder in `rest` then goes.
+    positions: Vec<usize>,
+    /// An encoded record, with only the holders that are new or changed.
+    rest: &'a [u8],
 }
 
 /// One [`Extras`] for each holder.
@@ -36,7 +52,11 @@ const HOLDERS_TAG: u8 = 1;
 /// One [`DelegateExtras`] for each delegate.
 const DELEGATES_TAG: u8 = 2;
 const BOARD_TAG: u8 = 3;
+/// A [`Patch`]. Any number can follow the other sections.
+const PATCH_TAG: u8 = 4;
 const FIRST_OPTIONAL_TAG: u8 = 128;
+
+const USUAL_HOLDER_BYTES: usize = 128;
 
 /// The parts of a delegate that are stored only if they are not the default.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -54,7 +74,7 @@ pub struct Unreadable;
 impl Record {
     /// The bytes to store.
     pub fn encode(&self) -> Vec<u8> {
-        let buffer = Vec::with_capacity(64 + 128 * self.holders.len());
+        let buffer = Vec::with_capacity(64 + USUAL_HOLDER_BYTES * self.holders.len());
         let mut bytes = append(buffer, self);
         if self
             .holders
@@ -74,19 +94,89 @@ impl Record {
         bytes
     }
 
+    /// The bytes that make this record of the one that it `follows`, unless most of it is new.
+    pub(super) fn encode_patch(
+        &self,
+        follows: (Stamp, StoreTime),
+        removed: Vec<usize>,
+    ) -> Option<Vec<u8>> {
+        let is_changed = |position: &usize| self.holders[*position].version.is_none();
+        let positions: Vec<_> = (0..self.holders.len()).filter(is_changed).collect();
+        if 2 * positions.len() > self.holders.len() {
+            return None;
+        }
+        let rest = Self {
+            holders: positions
+                .iter()
+                .map(|position| self.holders[*position].clone())
+                .collect(),
+            queue: self.queue.clone(),
+            graves: self.graves.clone(),
+            board: self.board.clone(),
+            patched: 0,
+        };
+        let patch = Patch {
+            follows,
+            removed,
+            positions,
+            rest: &rest.encode(),
+        };
+        Some(append_section(Vec::new(), PATCH_TAG, &patch))
+    }
+
     /// Reads bytes that the store wrote with `stamp` at the time `at`.
     pub fn decode(bytes: &[u8], stamp: Stamp, at: StoreTime) -> Result<Self, Unreadable> {
-        let (mut record, mut sections) =
-            postcard::take_from_bytes::<Self>(bytes).or(Err(Unreadable))?;
-        while !sections.is_empty() {
-            let ((tag, section), rest) = postcard::take_from_bytes(sections).or(Err(Unreadable))?;
-            record.read_section(tag, section)?;
-            sections = rest;
+        let (record, sections) = postcard::take_from_bytes::<Self>(bytes).or(Err(Unreadable))?;
+        record.followed_by(sections, stamp, at)
+    }
+
+    /// What becomes of it when the store appends `sections` with `stamp` at the time `at`.
+    pub fn followed_by(
+        mut self,
+        sections: &[u8],
+        stamp: Stamp,
+        at: StoreTime,
+    ) -> Result<Self, Unreadable> {
+        // With none, any holder can be unsettled.
+        let mut unsettled: Option<Vec<usize>> = None;
+        for section in sections_in(sections) {
+            match section? {
+                (PATCH_TAG, bytes) => {
+                    let patch: Patch = postcard::from_bytes(bytes).or(Err(Unreadable))?;
+                    let (stamp, at) = patch.follows;
+                    match unsettled {
+                        Some(some) => some
+                            .iter()
+                            .for_each(|one| self.holders[*one].settle(stamp, at)),
+                        None => self.settle(stamp, at),
+                    }
+                    self.apply(&patch)?;
+                    self.patched += weight_of_patch(bytes);
+                    unsettled = Some(patch.positions);
+                }
+                (tag, bytes) => self.read_section(tag, bytes)?,
+            }
         }
-        record.settle(stamp, at);
+        self.settle(stamp, at);
         // An empty record is never stored, so such bytes only look like a free key.
-        let is_sound = !record.is_empty() && record.holders.iter().all(Holder::is_in_range);
-        is_sound.then_some(record).ok_or(Unreadable)
+        let is_sound = !self.is_empty() && self.holders.iter().all(Holder::is_in_range);
+        is_sound.then_some(self).ok_or(Unreadable)
+    }
+
+    /// Notes that `patch` has been appended, and has made it what it is.
+    pub fn count_patch(&mut self, patch: &[u8]) {
+        let sections = sections_in(patch).flatten();
+        self.patched += sections
+            .map(|(_, bytes)| weight_of_patch(bytes))
+            .sum::<usize>();
+    }
+
+    /// Whether so much of what is stored is out of date that it should be stored whole again.
+    pub fn is_bloated(&self) -> bool {
+        let size =
+            |holder: &Holder| USUAL_HOLDER_BYTES + holder.owner.as_deref().map_or(0, str::len);
+        let least = USUAL_HOLDER_BYTES * self.holders.len();
+        self.patched > 2 * least && self.patched > 2 * self.holders.iter().map(size).sum::<usize>()
     }
 
     /// Fills in what only the commit could tell: its stamp, and the store's time.
@@ -135,6 +225,31 @@ impl Record {
             || self.queue.iter().any(|delegate| delegate.node != node)
     }
 
+    fn apply(&mut self, patch: &Patch) -> Result<(), Unreadable> {
+        let (mut rest, sections) =
+            postcard::take_from_bytes::<Self>(patch.rest).or(Err(Unreadable))?;
+        for section in sections_in(sections) {
+            let (tag, bytes) = section?;
+            rest.read_section(tag, bytes)?;
+        }
+        if patch.positions.len() != rest.holders.len() {
+            return Err(Unreadable);
+        }
+        for &position in &patch.removed {
+            self.holders.get(position).ok_or(Unreadable)?;
+            self.holders.remove(position);
+        }
+        for (&position, holder) in patch.positions.iter().zip(rest.holders) {
+            if position == self.holders.len() {
+                self.holders.push(holder);
+            } else {
+                *self.holders.get_mut(position).ok_or(Unreadable)? = holder;
+            }
+        }
+        (self.queue, self.graves, self.board) = (rest.queue, rest.graves, rest.board);
+        Ok(())
+    }
+
     fn read_section(&mut self, tag: u8, section: &[u8]) -> Result<(), Unreadable> {
         match tag {
             HOLDERS_TAG => {
@@ -178,6 +293,21 @@ impl DelegateExtras {
         }
         delegate.shown = self.shown;
     }
+}
+
+fn weight_of_patch(section: &[u8]) -> usize {
+    section.len().max(USUAL_HOLDER_BYTES)
+}
+
+fn sections_in(mut bytes: &[u8]) -> impl Iterator<Item = Result<(u8, &[u8]), Unreadable>> {
+    std::iter::from_fn(move || {
+        let all = Some(std::mem::take(&mut bytes)).filter(|all| !all.is_empty())?;
+        let taken = postcard::take_from_bytes(all).or(Err(Unreadable));
+        Some(taken.map(|(section, rest)| {
+            bytes = rest;
+            section
+        }))
+    })
 }
 
 fn append(bytes: Vec<u8>, value: &impl Serialize) -> Vec<u8> {

@@ -1,6 +1,6 @@
 //! What the HTTP server calls.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use prometheus_client::registry::Registry;
@@ -12,8 +12,9 @@ use super::{
     health::Readiness,
     history::{Endings, History, HistoryQuery},
     inquiries,
-    limits::Limits,
-    list::{self, ListQuery, Listing},
+    lane::Lane,
+    limits::{Limits, Quota},
+    list::{ListQuery, Listing, Lists},
     partition::Handle,
     partitions::Partitions,
     request::{Acquire, Operation, Stage},
@@ -23,7 +24,7 @@ use super::{
     watch::Watch,
 };
 use crate::{
-    lock::{Ending, Force, Key, Keys, Lease, Ticket, Ttl},
+    lock::{Account, Ending, Force, Key, Keys, Lease, Ticket, Ttl},
     timing::HAND_OVER,
 };
 
@@ -32,6 +33,8 @@ use crate::{
 pub struct Service {
     partitions: Arc<Partitions>,
     history: Arc<History>,
+    lists: Arc<Lists>,
+    lane: Option<Lane>,
 }
 
 impl Service {
@@ -40,7 +43,22 @@ impl Service {
         Self {
             history: Arc::new(History::new(setup.backends.len())),
             partitions: Arc::new(Partitions::start(setup)),
+            lists: Arc::default(),
+            lane: None,
         }
+    }
+
+    /// The same service, for calls that must keep their order, and so share a `lane`.
+    pub fn in_lane(&self, lane: Lane) -> Self {
+        Self {
+            lane: Some(lane),
+            ..self.clone()
+        }
+    }
+
+    /// Returns when it is the turn of work that keeps a thread for about `length`.
+    pub fn pace(&self, length: Duration) -> impl Future<Output = ()> {
+        self.partitions.node().pace.before(length)
     }
 
     /// Takes every one of `keys`, or none. Dropping the future takes the request out of the queue.
@@ -49,7 +67,7 @@ impl Service {
         let grant = if partitions.are_together(&keys) {
             let operation = Operation::Acquire(acquire, Stage::Whole);
             partitions
-                .call(partitions.part(keys), operation)
+                .call_in(self.lane, keys, operation)
                 .await?
                 .into_grant()
         } else {
@@ -86,8 +104,7 @@ impl Service {
     ) -> Result<Grant, Refusal> {
         let partitions = &self.partitions;
         let result = if partitions.are_together(&keys) {
-            let answer =
-                partitions.call(partitions.part(keys), Operation::Renew(lease.clone(), ttl));
+            let answer = partitions.call_in(self.lane, keys, Operation::Renew(lease.clone(), ttl));
             answer.await.map(Success::into_grant)
         } else {
             Box::pin(spanning::renew(partitions, keys, lease.clone(), ttl)).await
@@ -128,7 +145,7 @@ impl Service {
 
     /// One page of the taken keys.
     pub async fn list(&self, query: ListQuery) -> Result<Listing, Refusal> {
-        list::page(&self.partitions, query).await
+        self.lists.page(&self.partitions, query).await
     }
 
     /// One page of the leases that have ended.
@@ -137,13 +154,13 @@ impl Service {
     }
 
     /// Follows `topic`. Whatever is committed after this returns is delivered, or `Lagged` is.
-    pub async fn watch(&self, topic: Topic) -> Watch {
-        Watch::open(self.partitions.clone(), topic).await
-    }
-
-    /// How many streams are open.
-    pub fn watchers(&self) -> usize {
-        self.partitions.node().streams.count()
+    pub async fn watch(
+        &self,
+        topic: Topic,
+        account: Option<Account>,
+        quota: Quota,
+    ) -> Result<Watch, Refusal> {
+        Watch::open(self.partitions.clone(), topic, account, quota).await
     }
 
     /// Whether this node can grant locks now.
@@ -190,7 +207,7 @@ impl Service {
         let partitions = &self.partitions;
         if partitions.are_together(&keys) {
             match partitions
-                .call(partitions.part(keys.clone()), operation.clone())
+                .call_in(self.lane, keys.clone(), operation.clone())
                 .await
             {
                 Ok(Success::Pending) => {}

@@ -7,10 +7,7 @@ use std::{
 
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::{
-    events::{Hub, Update},
-    metrics::Metrics,
-};
+use super::{events::Update, hub::Hub, metrics::Metrics};
 use crate::store::{Secret, StoreId};
 
 pub struct Health {

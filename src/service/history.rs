@@ -16,6 +16,8 @@ use crate::{
 
 /// So many entries take the store about a millisecond.
 const FETCH: usize = 1000;
+/// About what it takes to search one entry.
+const ENTRY_TIME: Duration = Duration::from_nanos(20);
 /// A 410 is not held up for longer than this to say how the lease ended.
 const LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -71,6 +73,13 @@ impl History {
         };
         let search = async |partition| {
             let mirror = &self.caught_up(partitions, partition).await?.0;
+            if let Topic::Prefixes(_) = query.topic {
+                partitions
+                    .node()
+                    .pace
+                    .before(ENTRY_TIME * mirror.all().len() as u32)
+                    .await;
+            }
             let found: Vec<_> = match &query.topic {
                 Topic::Key(key) => mirror.of_key(key).filter(is_wanted).collect(),
                 Topic::Prefixes(_) => mirror.all().filter(is_wanted).collect(),

@@ -78,7 +78,7 @@ impl Mirror {
         leases.map(|(_, ending)| ending)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Arc<Ending>> {
+    pub fn all(&self) -> impl ExactSizeIterator<Item = &Arc<Ending>> {
         self.by_key.values()
     }
 

@@ -8,18 +8,22 @@ mod events;
 mod front;
 mod health;
 mod history;
+mod hub;
 mod inquiries;
+mod lane;
 mod limits;
 mod list;
 mod metrics;
 mod mirror;
 mod node;
+mod pace;
 mod partition;
 mod partitions;
 mod request;
 mod setup;
 mod shelves;
 mod spanning;
+mod tally;
 mod tickets;
 mod watch;
 
@@ -29,8 +33,10 @@ pub use self::{
     front::Service,
     health::{Missing, Obstacle, Readiness},
     history::{Endings, HistoryQuery},
-    limits::{Limit, Limits},
+    lane::Lane,
+    limits::{Limit, Limits, Quota, Resource},
     list::{ListQuery, Listing},
+    pace::Pace,
     request::Acquire,
     setup::{Identity, Setup},
     tickets::SealedTicket,

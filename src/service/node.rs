@@ -1,20 +1,18 @@
 //! What the partitions of one node have in common.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use tokio::time::Instant;
 
 use super::{
-    events::Hub,
     health::Health,
+    hub::Hub,
     limits::{Limits, Load},
     metrics::Metrics,
+    pace::Pace,
     setup::Identity,
 };
 use crate::{lock::NodeTime, store::Journal};
@@ -26,9 +24,10 @@ pub struct Node {
     pub metrics: Metrics,
     pub health: Health,
     pub streams: Hub,
+    pub pace: Pace,
     started: Instant,
-    leases: AtomicUsize,
-    waiters: AtomicUsize,
+    /// The sum of what the partitions have reported.
+    load: Mutex<Load>,
 }
 
 impl Node {
@@ -47,8 +46,8 @@ impl Node {
             metrics,
             streams: Hub::default(),
             started: Instant::now(),
-            leases: AtomicUsize::new(0),
-            waiters: AtomicUsize::new(0),
+            pace: Pace::default(),
+            load: Mutex::default(),
         }
     }
 
@@ -61,20 +60,27 @@ impl Node {
     }
 
     /// The load of the other partitions, for one that has last reported `own`.
-    pub fn load_beside(&self, own: Load) -> Load {
-        Load {
-            leases: self.leases.load(Relaxed) - own.leases,
-            waiters: self.waiters.load(Relaxed) - own.waiters,
-        }
+    pub fn load_beside(&self, own: &Load) -> Load {
+        let mut load = self.load().clone();
+        load.leases.remove_all(&own.leases);
+        load.waiters.remove_all(&own.waiters);
+        load
     }
 
     /// Notes that the load of one partition has gone from `old` to `new`.
-    pub fn report_load(&self, old: Load, new: Load) {
-        let leases = new.leases.wrapping_sub(old.leases);
-        let waiters = new.waiters.wrapping_sub(old.waiters);
-        self.leases.fetch_add(leases, Relaxed);
-        self.waiters.fetch_add(waiters, Relaxed);
-        self.metrics.leases.inc_by(leases.cast_signed() as i64);
-        self.metrics.waiters.inc_by(waiters.cast_signed() as i64);
+    pub fn report_load(&self, old: &Load, new: &Load) {
+        let Load { leases, waiters } = &mut *self.load();
+        leases.add_all(&new.leases);
+        leases.remove_all(&old.leases);
+        waiters.add_all(&new.waiters);
+        waiters.remove_all(&old.waiters);
+        self.metrics.leases.set(leases.all() as i64);
+        self.metrics.waiters.set(waiters.all() as i64);
+    }
+
+    fn load(&self) -> MutexGuard<'_, Load> {
+        self.load
+            .lock()
+            .expect("nothing panics while it holds the load")
     }
 }

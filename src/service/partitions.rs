@@ -9,8 +9,9 @@ use futures_util::future::{join_all, try_join_all};
 
 use super::{
     answer::{Answer, KeyState, Refusal, Success},
+    lane::Lane,
     node::Node,
-    partition::{Call, Handle},
+    partition::{Call, Handle, Moment},
     request::{Operation, Request, RequestId},
     setup::Setup,
 };
@@ -80,14 +81,6 @@ impl Partitions {
         keys[1..].iter().all(|key| self.partition_of(key) == first)
     }
 
-    /// For `keys` that are together.
-    pub fn part(&self, keys: Keys) -> Part {
-        Part {
-            partition: self.partition_of(&keys[0]),
-            keys,
-        }
-    }
-
     /// The keys by their partition, each part in the order of `keys`.
     pub fn split(&self, keys: Keys) -> Vec<Part> {
         let empty = |partition| Part {
@@ -108,6 +101,14 @@ impl Partitions {
 
     pub fn call(&self, part: Part, operation: Operation) -> Call<'_> {
         self.call_as(self.next_id(), part, operation)
+    }
+
+    /// For `keys` that are together. With no `lane`, it is the one that suits the request.
+    pub fn call_in(&self, lane: Option<Lane>, keys: Keys, operation: Operation) -> Call<'_> {
+        let partition = self.partition_of(&keys[0]);
+        let mut request = Request::new(self.next_id(), keys, operation, self.node.now());
+        request.lane = lane.unwrap_or(request.lane);
+        self.handles[partition].call(request)
     }
 
     /// The parts of a set share one `id`, so that it has the same place in every partition.
@@ -138,6 +139,15 @@ impl Partitions {
     pub async fn read_any_key(&self, partition: usize) -> Result<KeyState, Refusal> {
         self.inspect_in(partition, "latchd".parse().expect("this is a key"))
             .await
+    }
+
+    /// The time in a partition's store, once that is open.
+    pub async fn moment(&self, partition: usize) -> Result<Moment, Refusal> {
+        if let Some(moment) = self.handles[partition].moment().await {
+            return Ok(moment);
+        }
+        let state = self.read_any_key(partition).await?;
+        Ok(Moment::new(state.now, state.ahead_of_wall))
     }
 
     /// Makes a commit on every partition.

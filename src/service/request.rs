@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::{lane::Lane, limits::Quota};
 use crate::{
     lock::{Claim, Force, Keys, Lease, NodeTime, Place, Purpose, Rank, Ticket, Ttl, WaiterId},
     timing::KEPT_PLACE,
@@ -23,6 +24,8 @@ pub struct Acquire {
     pub ticket: Option<Ticket>,
     /// If `wait` runs out, keep the place for the next try.
     pub keep_place: bool,
+    /// That of the claim's account.
+    pub quota: Quota,
 }
 
 /// What to do with the keys of a request.
@@ -46,6 +49,18 @@ pub enum Operation {
     Undo(Lease),
     /// For such a set: say whether a renewal would succeed.
     CheckRenewal(Lease),
+}
+
+impl Operation {
+    /// The lease that it renews or releases, which can be done before an epoch is open.
+    pub fn maintains(&self) -> Option<&Lease> {
+        match self {
+            Self::Renew(lease, _) | Self::CheckRenewal(lease) | Self::Release { lease, .. } => {
+                Some(lease)
+            }
+            _ => None,
+        }
+    }
 }
 
 /// How far an acquire goes. Those in between are for sets that span partitions.
@@ -83,6 +98,7 @@ pub struct Request {
     pub keys: Keys,
     pub operation: Operation,
     pub arrived: NodeTime,
+    pub lane: Lane,
     /// An acquire's place in the queue, once it has one.
     pub ticket: Option<Ticket>,
     /// A commit has shown that place to the other nodes.
@@ -98,6 +114,7 @@ pub struct Request {
 impl Request {
     pub fn new(id: RequestId, keys: Keys, operation: Operation, arrived: NodeTime) -> Box<Self> {
         Box::new(Self {
+            lane: Lane::of(keys.len(), operation.maintains().is_some()),
             id,
             keys,
             operation,
@@ -121,14 +138,8 @@ impl Request {
         self.as_acquire().is_some()
     }
 
-    /// The lease that it renews or releases, which can be done before an epoch is open.
     pub fn maintains(&self) -> Option<&Lease> {
-        match &self.operation {
-            Operation::Renew(lease, _)
-            | Operation::CheckRenewal(lease)
-            | Operation::Release { lease, .. } => Some(lease),
-            _ => None,
-        }
+        self.operation.maintains()
     }
 
     /// What an acquire that has its ticket asks for, and where it stands.

@@ -42,7 +42,7 @@ pub fn entry(ending: &Ending, group: u32, ahead_of_wall: i64) -> HistoryEntry {
 
 /// `None` if it is damaged.
 pub fn decode(stored: &Stored) -> Option<Ending> {
-    let mut ending: Ending = postcard::from_bytes(&stored.body).ok()?;
+    let mut ending: Ending = postcard::from_bytes(&stored.body.bytes()).ok()?;
     ending.fence = ending.fence.settled(stored.stamp);
     let latest = ending.acquired_at.max(ending.ended_at);
     (latest.as_micros() <= Fence::MAX).then_some(ending)

@@ -265,6 +265,12 @@ impl<'a> SpanningSet<'a> {
             let acquire = Acquire {
                 claim: Claim {
                     pick: pick(number),
+                    // The set is one waiter to its account, however many partitions it waits in.
+                    account: self
+                        .acquire
+                        .claim
+                        .account
+                        .filter(|_| number == 0 || stage == Stage::Hold),
 
                     ..self.acquire.claim.clone()
                 },

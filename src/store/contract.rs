@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
+use super::body::Body;
 use crate::lock::{Key, NodeId, Record, Stamp, StoreTime, Unreadable};
 
 /// The version of everything that is stored. Version 1 is upgraded, and any other is refused untouched.
@@ -13,6 +14,9 @@ pub const FORMAT_VERSION: u32 = 2;
 
 /// How many shelves a partition's history has. Each has its own numbers and its own room.
 pub const SHELVES: usize = 6;
+
+/// A page of a scan ends with the record that takes it past this many bytes, or soon after.
+pub const PAGE_BYTES: usize = 512 << 10;
 
 /// One partition: a [`Header`], records that can be changed together, and a history.
 ///
@@ -35,7 +39,7 @@ pub trait Store: Send + Sync + 'static {
     /// Several commits can be in flight, but never two of one node on the same key.
     fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>>;
 
-    /// Up to `limit` records whose key starts with `prefix`, from `cursor` on (at first, empty).
+    /// Up to `limit` records and [`PAGE_BYTES`] whose key starts with `prefix`, from `cursor` on (at first, empty).
     ///
     /// A record that is there throughout a scan is returned at least once.
     fn scan(
@@ -58,6 +62,26 @@ pub trait Store: Send + Sync + 'static {
 pub struct Capabilities {
     /// Other nodes can use it too, and it can lose records while this node runs.
     pub shared: bool,
+    /// From this many bytes on, it costs less to append to a record than to replace it.
+    pub appends_from: usize,
+}
+
+impl Capabilities {
+    /// Those of a store inside this process.
+    pub const EMBEDDED: Self = Self {
+        shared: false,
+        appends_from: 2048,
+    };
+    /// Those of a server.
+    pub const SHARED: Self = Self {
+        shared: true,
+        ..Self::EMBEDDED
+    };
+
+    /// Whether `stored` is large enough to be appended to.
+    pub fn appends_to(&self, stored: &Stored) -> bool {
+        stored.body.size() >= self.appends_from
+    }
 }
 
 /// One partition of a store, as the service gets it.
@@ -75,7 +99,7 @@ impl Backend {
     pub(super) fn embedded(store: impl Store) -> Self {
         Self {
             store: Arc::new(store),
-            capabilities: Capabilities { shared: false },
+            capabilities: Capabilities::EMBEDDED,
             notices: mpsc::unbounded_channel().1,
         }
     }
@@ -118,13 +142,19 @@ pub struct Stored {
     /// The store's time at that write: the start of its newest terms.
     pub at: StoreTime,
     /// The encoded record.
-    pub body: Arc<[u8]>,
+    pub body: Body,
 }
 
 impl Stored {
     /// The record within.
     pub fn decode(&self) -> Result<Record, Unreadable> {
-        Record::decode(&self.body, self.stamp, self.at)
+        Record::decode(&self.body.bytes(), self.stamp, self.at)
+    }
+
+    /// What becomes of it when `piece` is appended with `stamp` at the time `at`.
+    pub fn appended(&self, piece: Arc<[u8]>, stamp: Stamp, at: StoreTime) -> Self {
+        let body = self.body.followed_by(self.stamp, piece);
+        Self { stamp, at, body }
     }
 }
 
@@ -262,8 +292,26 @@ pub enum Write {
     Nothing,
     /// Replace it.
     Put(Arc<[u8]>),
+    /// Add to its end, at a cost that does not grow with the record. Only for one that is expected to be there.
+    Append(Arc<[u8]>),
     /// Remove it.
     Delete,
+}
+
+impl Write {
+    /// What it makes of the record `old`, with `stamp` at the time `at`.
+    pub fn outcome(self, old: Option<&Stored>, stamp: Stamp, at: StoreTime) -> Option<Stored> {
+        match self {
+            Self::Nothing => old.cloned(),
+            Self::Put(body) => Some(Stored {
+                stamp,
+                at,
+                body: body.into(),
+            }),
+            Self::Append(piece) => Some(old?.appended(piece, stamp, at)),
+            Self::Delete => None,
+        }
+    }
 }
 
 /// The answer to a commit.

@@ -36,7 +36,7 @@ impl History {
         let shelf = usize::from(shelf);
         self.shelf_size = shelf_size;
         self.trim(shelf, shelf_size.saturating_sub(1).into());
-        self.bytes += stored.body.len() + ENTRY_OVERHEAD;
+        self.bytes += stored.body.size() + ENTRY_OVERHEAD;
         self.shelves[shelf].push_back(stored);
         self.last[shelf] += 1;
     }
@@ -81,7 +81,7 @@ impl History {
     fn trim(&mut self, shelf: usize, keep: usize) {
         let entries = &mut self.shelves[shelf];
         for old in entries.drain(..entries.len().saturating_sub(keep)) {
-            self.bytes -= old.body.len() + ENTRY_OVERHEAD;
+            self.bytes -= old.body.size() + ENTRY_OVERHEAD;
         }
     }
 }

@@ -19,7 +19,7 @@ pub struct MemoryStore {
 impl MemoryStore {
     pub fn new() -> Self {
         Self {
-            model: Mutex::new(Model::new(Capabilities { shared: false })),
+            model: Mutex::new(Model::new(Capabilities::EMBEDDED)),
             clock: SteadyClock::new(),
         }
     }

@@ -3,6 +3,7 @@
 //! [`Store`] is the contract, and [`Model`] is the same contract as code.
 
 mod awake;
+mod body;
 mod clock;
 mod contract;
 mod file;
@@ -20,6 +21,7 @@ mod table;
 mod wire;
 
 pub use self::{
+    body::Body,
     contract::{
         Backend, Capabilities, Change, ClockSetting, Commit, Epoch, FORMAT_VERSION, Header,
         HistoryEntry, HistoryPage, LostCompare, Mark, Notice, Page, Receipt, RollState, RollWrite,

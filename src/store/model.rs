@@ -83,7 +83,7 @@ impl Model {
             },
             table,
             history,
-            ..Self::new(Capabilities { shared: false })
+            ..Self::new(Capabilities::EMBEDDED)
         }
     }
 
@@ -281,15 +281,12 @@ impl Model {
         let stamp = Stamp(now.as_micros().max(self.header.last_stamp.0 + 1).max(floor));
         let mut leaves_mark = commit.is_probe();
         for change in commit.changes.iter().filter(|change| has_won(change.group)) {
-            let stored = match &change.write {
+            let old = match change.write {
                 Write::Nothing => continue,
-                Write::Put(body) => Some(Stored {
-                    stamp,
-                    at: now,
-                    body: body.clone(),
-                }),
-                Write::Delete => None,
+                Write::Append(_) => self.table.get(&change.key),
+                Write::Put(_) | Write::Delete => None,
             };
+            let stored = change.write.clone().outcome(old, stamp, now);
             on_write(&change.key, stored.as_ref());
             self.reservations.remove(&change.key);
             self.table.set(change.key.clone(), stored);
@@ -299,7 +296,7 @@ impl Model {
             let stored = Stored {
                 stamp,
                 at: now,
-                body: entry.bytes.clone(),
+                body: entry.bytes.clone().into(),
             };
             self.history
                 .push(entry.shelf, stored, commit.kept_on_a_shelf());

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Bound};
 
-use super::contract::{Page, Stored};
+use super::contract::{PAGE_BYTES, Page, Stored};
 use crate::lock::Key;
 
 /// The records of one partition.
@@ -18,10 +18,15 @@ impl Table {
         self.records.get(key)
     }
 
+    /// Every record, in order.
+    pub fn records(&self) -> impl Iterator<Item = (&Key, &Stored)> {
+        self.records.iter()
+    }
+
     /// Replaces or removes a record.
     pub fn set(&mut self, key: Key, stored: Option<Stored>) {
         let key_bytes = key.len();
-        let size = |stored: &Stored| key_bytes + stored.body.len() + 2 * size_of::<u64>();
+        let size = |stored: &Stored| key_bytes + stored.body.size() + 2 * size_of::<u64>();
         self.bytes += stored.as_ref().map_or(0, size);
         let old = match stored {
             Some(stored) => self.records.insert(key, stored),
@@ -47,7 +52,14 @@ impl Table {
             .range::<str, _>((start, Bound::Unbounded))
             .take_while(|(key, _)| key.starts_with(prefix))
             .map(|(key, stored)| (key.clone(), stored.clone()));
-        let records: Vec<_> = found.by_ref().take(limit).collect();
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        while records.len() < limit
+            && bytes < PAGE_BYTES
+            && let Some((key, stored)) = found.next()
+        {
+            bytes += stored.body.size();
+            records.push((key, stored));
+        }
         let last_before_more = found.next().and(records.last());
         Page {
             cursor: last_before_more.map(|(key, _)| key.to_string()),

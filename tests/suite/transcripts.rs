@@ -196,6 +196,7 @@ impl Stage {
             "acquires" => {
                 let ticket = options.get("ticket").map(|_| self.tickets.borrow()[client]);
                 let acquire = Acquire {
+                    quota: Default::default(),
                     claim: claim(client, lease, options),
                     named: true,
                     wait: options

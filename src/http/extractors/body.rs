@@ -12,13 +12,14 @@ use tokio::{sync::TryAcquireError, time::timeout};
 
 use crate::{
     api::Code,
-    http::{app::App, failure::Failure},
+    http::{app::App, effort, failure::Failure},
 };
 
 /// A body up to this size costs no more than its connection does, so its bytes need no permits.
 const SMALL_BODY_BYTES: usize = 16 << 10;
 
-pub async fn read(body: Body, app: &App) -> Result<Vec<u8>, Failure> {
+/// Returns once it is its turn to be parsed, which comes sooner if it `may_be_upkeep`.
+pub async fn read(body: Body, may_be_upkeep: bool, app: &App) -> Result<Vec<u8>, Failure> {
     if body.is_end_stream() {
         return Ok(Vec::new());
     }
@@ -28,7 +29,13 @@ pub async fn read(body: Body, app: &App) -> Result<Vec<u8>, Failure> {
     // Boxed, so that the many requests with no body do not carry room for it.
     let reading = Box::pin(timeout(app.limits.body_timeout, collect(body, app)));
     let late = "the body did not arrive within `--body-timeout`; send it sooner";
-    reading.await.map_err(|_| Failure::invalid(late))?
+    let bytes = reading.await.map_err(|_| Failure::invalid(late))??;
+    if may_be_upkeep {
+        app.upkeep_pace.before(effort::to_parse(&bytes)).await;
+    } else {
+        app.service.pace(effort::to_parse(&bytes)).await;
+    }
+    Ok(bytes)
 }
 
 async fn collect(body: Body, app: &App) -> Result<Vec<u8>, Failure> {

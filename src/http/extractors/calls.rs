@@ -25,7 +25,7 @@ impl FromRequest<Arc<App>> for Calls {
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
         let (parts, body) = request.into_parts();
-        let body = body::read(body, app).await?;
+        let body = body::read(body, true, app).await?;
         if parts.uri.query().is_some_and(|query| !query.is_empty()) {
             return Err(Failure::invalid(
                 "a batch takes no query; put the parameters in each call",

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use axum::extract::{FromRequest, Request};
+use axum::{
+    extract::{FromRequest, Request},
+    http::Method,
+};
 use indexmap::IndexSet;
 use serde::de::DeserializeOwned;
 
@@ -21,7 +24,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for Params<T> {
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
         let (parts, body) = request.into_parts();
-        let body = body::read(body, app).await?;
+        let body = body::read(body, is_upkeep(&parts.method), app).await?;
         let raw = RawParams::gather(parts.uri.query().unwrap_or_default(), &body)?;
         Ok(Self(raw.parse()?))
     }
@@ -33,12 +36,16 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for WithKeys<T> {
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Failure> {
         let (parts, body) = request.into_parts();
-        let body = body::read(body, app).await?;
+        let body = body::read(body, is_upkeep(&parts.method), app).await?;
         let mut raw = RawParams::gather(parts.uri.query().unwrap_or_default(), &body)?;
         let keys = distinct(raw.take_keys()?, app.service.limits().max_keys)?;
         let params = raw.parse()?;
         Ok(Self { keys, params })
     }
+}
+
+fn is_upkeep(method: &Method) -> bool {
+    matches!(*method, Method::PATCH | Method::DELETE)
 }
 
 /// Merges duplicates, and keeps the order.

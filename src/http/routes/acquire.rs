@@ -17,13 +17,14 @@ use crate::{
     api::{self, AcquireParams, CallBody, SetGrant, Target, WithKeys},
     http::{
         app::App,
+        effort,
         extractors::{Caller, KeyPath, Params},
         failure::Failure,
         tokens::{Role, Token},
         view,
     },
     lock::{Key, Lease},
-    service::Refusal,
+    service::{Refusal, Service},
 };
 
 /// A set with more bytes of keys is left out of its `Location`, which proxies would refuse.
@@ -48,7 +49,7 @@ pub async fn acquire_lock(
     KeyPath { key }: KeyPath,
     Params(params): Params<AcquireParams>,
 ) -> Result<Response, Failure> {
-    let (status, grant) = acquire(&app, &token, Target::Key(key), params).await?;
+    let (status, grant) = acquire(&app, &app.service, &token, Target::Key(key), params).await?;
     Ok(reply(&app.base_path, status, &grant))
 }
 
@@ -72,13 +73,14 @@ pub async fn acquire_set(
     Caller(token): Caller,
     WithKeys { keys, params }: WithKeys<AcquireParams>,
 ) -> Result<Response, Failure> {
-    let (status, grant) = acquire(&app, &token, Target::Keys(keys), params).await?;
+    let (status, grant) = acquire(&app, &app.service, &token, Target::Keys(keys), params).await?;
     Ok(reply(&app.base_path, status, &grant))
 }
 
 /// The status is 201 for a new lease, and otherwise 200.
 pub async fn acquire(
     app: &App,
+    service: &Service,
     token: &Token,
     target: Target,
     params: AcquireParams,
@@ -87,7 +89,7 @@ pub async fn acquire(
     token.allow(Role::Lock, &keys)?;
     let fail_open = params.fail_open == Some(true);
     let (mut request, brought) =
-        checks::acquire(params, &target, app.service.limits().max_holders)?;
+        checks::acquire(params, &target, token, service.limits().max_holders)?;
     token.allow_priority(request.claim.priority)?;
     // One that never queues has no place to come back to.
     let gets_ticket = request.wait > Duration::ZERO || request.keep_place;
@@ -95,22 +97,31 @@ pub async fn acquire(
 
     let outcome = async {
         if let Some(sealed) = &brought {
-            request.ticket = Box::pin(app.service.unseal(&keys, sealed)).await?;
+            request.ticket = Box::pin(service.unseal(&keys, sealed)).await?;
         }
-        app.service.acquire(keys, request).await
+        service.acquire(keys, request).await
     };
     let refusal = match outcome.await {
-        Ok(grant) if grant.repeat => return Ok((StatusCode::OK, view::grant(target, &grant))),
-        Ok(grant) => return Ok((StatusCode::CREATED, view::grant(target, &grant))),
+        Ok(grant) => {
+            let status = if grant.repeat {
+                StatusCode::OK
+            } else {
+                StatusCode::CREATED
+            };
+            return Ok((status, view::grant(target, &grant)));
+        }
         Err(refusal) => refusal,
     };
+    if let Refusal::Locked(state, _) = &refusal {
+        service.pace(effort::to_show_state(state)).await;
+    }
     let unreachable = matches!(&refusal, Refusal::Unavailable(outage, _) if outage.unreachable);
     if unreachable && let Some(claim) = degraded_claim {
         app.metrics.degraded_grants.inc();
         return Ok((StatusCode::OK, view::degraded_grant(target, claim)));
     }
     let ticket = match (refusal.ticket().filter(|_| gets_ticket), &refusal) {
-        (Some(ticket), _) => Some(app.service.seal(&target.keys(), ticket)),
+        (Some(ticket), _) => Some(service.seal(&target.keys(), ticket)),
         (None, Refusal::Unavailable(..) | Refusal::ShuttingDown(_)) => brought,
         (None, _) => None,
     };

@@ -22,6 +22,7 @@ use crate::{
         tokens::Token,
         view,
     },
+    service::{Lane, Service},
 };
 
 /// Without a bound, a small batch on one crowded key could be answered with a gigabyte.
@@ -57,10 +58,20 @@ pub async fn run_batch(
     Calls(calls): Calls,
 ) -> Response {
     let id = id.if_it(calls.iter().flatten().any(forces));
+    let keys = calls
+        .iter()
+        .flatten()
+        .map(|call| call.target.key_count())
+        .sum();
+    let only_maintains = calls
+        .iter()
+        .flatten()
+        .all(|call| !matches!(call.op, Op::Acquire(_)) && !forces(call));
+    let service = app.service.in_lane(Lane::of(keys, only_maintains));
     let answer = async |call: Result<Call, Failure>| {
         let operation = call.as_ref().map_or(Operation::Other, operation_of);
         let outcome = match call {
-            Ok(call) => carry_out(&app, &token, id.as_ref(), call).await,
+            Ok(call) => carry_out(&app, &service, &token, id.as_ref(), call).await,
             Err(malformed) => Err(malformed),
         };
         let error = outcome.as_ref().err().map(|Failure(problem)| problem.code);
@@ -73,7 +84,8 @@ pub async fn run_batch(
 }
 
 async fn carry_out(
-    app: &Arc<App>,
+    app: &App,
+    service: &Service,
     token: &Arc<Token>,
     id: Option<&RequestId>,
     Call { op, target }: Call,
@@ -85,14 +97,17 @@ async fn carry_out(
                     "a call in a batch cannot `wait`; send it as a request of its own",
                 ));
             }
-            let (status, grant) = acquire(app, token, target, params).await?;
+            let (status, grant) = acquire(app, service, token, target, params).await?;
             (status, Some(grant))
         }
         Op::Renew(params) => (
             StatusCode::OK,
-            Some(renew(app, token, target, params).await?),
+            Some(renew(service, token, target, params).await?),
         ),
-        Op::Release(params) => (release(app, token, id, target.keys(), params).await?, None),
+        Op::Release(params) => (
+            release(service, token, id, target.keys(), params).await?,
+            None,
+        ),
     };
     let status = status.as_u16();
     Ok(CallReply { status, body })

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     api::{AcquireParams, Span, Target},
+    http::tokens::Token,
     lock::{Claim, Fence, Invalid, Lease, MAX_PRIORITY, Mode, Priority, Ttl},
     service::{Acquire, SealedTicket},
 };
@@ -16,6 +17,7 @@ const MAX_REASON_BYTES: usize = 1024;
 pub fn acquire(
     params: AcquireParams,
     target: &Target,
+    token: &Token,
     max_holders: u32,
 ) -> Result<(Acquire, Option<SealedTicket>), Invalid> {
     let mode = mode(params.mode, params.limit, max_holders)?;
@@ -50,6 +52,7 @@ pub fn acquire(
         pick: params.pick.map(|count| pick(count, target)).transpose()?,
         priority: priority(params.priority.unwrap_or(0))?,
         supersede: params.supersede == Some(true),
+        account: token.account,
     };
     let keep_place = params.keep_place.unwrap_or(ticket.is_some());
     Ok((
@@ -59,6 +62,7 @@ pub fn acquire(
             wait,
             ticket: None,
             keep_place,
+            quota: token.quota,
         },
         ticket,
     ))

@@ -19,7 +19,7 @@ use utoipa::IntoParams;
 
 use super::{errors::CommonErrors, topic::topic};
 use crate::{
-    api::{self, Code, Span},
+    api::{self, Span},
     http::{
         app::App,
         extractors::{Caller, Params},
@@ -70,12 +70,7 @@ pub async fn watch_events(
     Params(params): Params<StreamParams>,
 ) -> Result<Response, Failure> {
     let topic = topic(params.key, params.prefix, &token)?;
-    if app.service.watchers() >= app.limits.max_streams {
-        let detail =
-            "this node has as many event streams as `--max-streams` allows; try again later";
-        return Err(Failure::new(Code::LimitReached, detail));
-    }
-    let watch = app.service.watch(topic).await;
+    let watch = app.service.watch(topic, token.account, token.quota).await?;
     let end = sleep(params.duration.map_or(Duration::MAX, |Span(length)| length));
     let chunks = chunks(watch).take_until(token.revoked()).take_until(end);
     let body = Body::from_stream(chunks.map(Ok::<_, Infallible>));
@@ -87,7 +82,7 @@ pub async fn watch_events(
     Ok((headers, body).into_response())
 }
 
-/// Each chunk is a comment, or all the events that are ready.
+/// Each chunk is a comment, or some events.
 fn chunks(watch: Watch) -> impl Stream<Item = Bytes> {
     let keep_alive = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
     stream::unfold((watch, keep_alive), async |(mut watch, mut keep_alive)| {

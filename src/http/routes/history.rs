@@ -9,6 +9,7 @@ use crate::{
     api::{HistoryPage, HistoryParams, Timestamp},
     http::{
         app::App,
+        effort,
         extractors::{Caller, Params},
         failure::Failure,
         view,
@@ -39,6 +40,9 @@ pub async fn read_history(
         page_size: checks::page_size(params.page_size)?,
     };
     let endings = app.service.history(query).await?;
+    app.service
+        .pace(effort::to_show_leases(endings.leases.len()))
+        .await;
     let page = HistoryPage {
         leases: endings
             .leases

@@ -9,6 +9,7 @@ use crate::{
     api::{InspectParams, LockState},
     http::{
         app::App,
+        effort,
         extractors::{Caller, KeyPath, Params},
         failure::Failure,
         tokens::Role,
@@ -34,5 +35,6 @@ pub async fn inspect_lock(
         .service
         .inspect(key, params.waiters == Some(true))
         .await?;
+    app.service.pace(effort::to_show_state(&state)).await;
     Ok(view::json(StatusCode::OK, &view::state(&state)))
 }

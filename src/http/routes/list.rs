@@ -9,6 +9,7 @@ use crate::{
     api::{ListParams, LockPage},
     http::{
         app::App,
+        effort,
         extractors::{Caller, Params},
         failure::Failure,
         view,
@@ -44,6 +45,9 @@ pub async fn list_locks(
         cursor: filter.position(params.cursor.as_deref())?,
     };
     let listing = app.service.list(query).await?;
+    app.service
+        .pace(listing.locks.iter().map(effort::to_show_state).sum())
+        .await;
     let page = LockPage {
         locks: listing.locks.iter().map(view::state).collect(),
         cursor: listing.cursor.map(|next| filter.cursor(&next)),

@@ -24,7 +24,7 @@ use crate::{
         tokens::{Role, Token},
     },
     lock::{Fence, Force, Keys},
-    service::Refusal,
+    service::{Refusal, Service},
 };
 
 /// Release a lease, or break a lock
@@ -70,13 +70,13 @@ async fn reply(
     params: ReleaseParams,
 ) -> Response {
     let id = id.if_it(params.force == Some(true));
-    let outcome = release(app, token, id.as_ref(), keys, params).await;
+    let outcome = release(&app.service, token, id.as_ref(), keys, params).await;
     let header = id.map(|id| [(REQUEST_ID, id.into_header_value())]);
     (header, outcome).into_response()
 }
 
 pub async fn release(
-    app: &Arc<App>,
+    service: &Service,
     token: &Arc<Token>,
     id: Option<&RequestId>,
     keys: Keys,
@@ -99,7 +99,7 @@ pub async fn release(
     match (params.lease, forces, params.fence) {
         (Some(lease), false, None) => {
             let lift = params.min_hold.is_some();
-            app.service.release(keys, lease, lift).await?;
+            service.release(keys, lease, lift).await?;
             Ok(StatusCode::NO_CONTENT)
         }
         (None, true, fence) => {
@@ -108,7 +108,7 @@ pub async fn release(
                 by: Some(token.name.as_str().into()),
                 reason,
             };
-            let mut forcing = Box::pin(force(app.clone(), id.cloned(), keys, order));
+            let mut forcing = Box::pin(force(service.clone(), id.cloned(), keys, order));
             // It starts here, so that it keeps its turn in a batch. It goes on in a task of its own,
             // so that hanging up cannot keep it out of the log.
             if let Some(outcome) = (&mut forcing).now_or_never() {
@@ -130,7 +130,7 @@ pub async fn release(
 }
 
 async fn force(
-    app: Arc<App>,
+    service: Service,
     id: Option<RequestId>,
     keys: Keys,
     order: Force,
@@ -140,7 +140,7 @@ async fn force(
             "a `fence` belongs to one key; force the keys one by one",
         ));
     }
-    let outcome = match app.service.force(keys.clone(), order.clone()).await {
+    let outcome = match service.force(keys.clone(), order.clone()).await {
         Ok(()) => Ok(StatusCode::NO_CONTENT),
         Err(refusal) => Err(Failure::from(refusal)),
     };

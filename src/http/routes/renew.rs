@@ -17,6 +17,7 @@ use crate::{
         tokens::{Role, Token},
         view,
     },
+    service::Service,
 };
 
 /// Renew a lease
@@ -32,7 +33,7 @@ pub async fn renew_lock(
     KeyPath { key }: KeyPath,
     Params(params): Params<RenewParams>,
 ) -> Result<Response, Failure> {
-    let grant = renew(&app, &token, Target::Key(key), params).await?;
+    let grant = renew(&app.service, &token, Target::Key(key), params).await?;
     Ok(view::json(StatusCode::OK, &grant))
 }
 
@@ -50,12 +51,12 @@ pub async fn renew_set(
     Caller(token): Caller,
     WithKeys { keys, params }: WithKeys<RenewParams>,
 ) -> Result<Response, Failure> {
-    let grant = renew(&app, &token, Target::Keys(keys), params).await?;
+    let grant = renew(&app.service, &token, Target::Keys(keys), params).await?;
     Ok(view::json(StatusCode::OK, &grant))
 }
 
 pub async fn renew(
-    app: &App,
+    service: &Service,
     token: &Token,
     target: Target,
     params: RenewParams,
@@ -63,6 +64,6 @@ pub async fn renew(
     let keys = target.keys();
     token.allow(Role::Lock, &keys)?;
     let ttl = checks::ttl(params.ttl)?;
-    let grant = app.service.renew(keys, params.lease, ttl).await?;
+    let grant = service.renew(keys, params.lease, ttl).await?;
     Ok(view::grant(target, &grant))
 }

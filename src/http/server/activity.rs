@@ -1,10 +1,14 @@
 //! What a connection is doing, as its socket and its requests report it.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
 };
 
+use futures_util::task::AtomicWaker;
 use tokio::sync::Notify;
 
 /// Each phase has its own time limit.
@@ -27,6 +31,9 @@ pub struct Activity {
     http2: AtomicBool,
     body_unread: AtomicBool,
     reads: AtomicUsize,
+    /// hyper has part of a stream that the socket has not taken.
+    unflushed: AtomicBool,
+    flushed: AtomicWaker,
     phase_changed: Notify,
 }
 
@@ -70,6 +77,27 @@ impl Activity {
         self.requests.fetch_add(1, Relaxed);
         self.phase_changed.notify_one();
         Busy(self.clone())
+    }
+
+    pub fn note_unflushed(&self) {
+        // HTTP/2 has its own flow control.
+        self.unflushed.store(!self.is_http2(), Relaxed);
+    }
+
+    pub fn note_flush(&self) {
+        if self.unflushed.load(Relaxed) {
+            self.unflushed.store(false, Relaxed);
+            self.flushed.wake();
+        }
+    }
+
+    /// Only the connection's own task calls this and notes flushes, so none can come in between.
+    pub fn poll_flushed(&self, context: &Context) -> Poll<()> {
+        if !self.unflushed.load(Relaxed) {
+            return Poll::Ready(());
+        }
+        self.flushed.register(context.waker());
+        Poll::Pending
     }
 
     pub fn is_http2(&self) -> bool {

@@ -50,14 +50,16 @@ impl HttpBody for RequestBody {
 
 /// Keeps the connection busy until it is sent. For an event stream, that is long after its
 /// handler has returned.
+///
+/// It gives hyper one chunk at a time, since that would pile up 128 KiB for a client that does not read.
 pub struct ReplyBody {
     body: Body,
-    _busy: Busy,
+    busy: Busy,
 }
 
 impl ReplyBody {
     pub fn new(body: Body, busy: Busy) -> Self {
-        Self { body, _busy: busy }
+        Self { body, busy }
     }
 }
 
@@ -69,7 +71,12 @@ impl HttpBody for ReplyBody {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        Pin::new(&mut self.body).poll_frame(context)
+        ready!(self.busy.activity().poll_flushed(context));
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
+        if !self.body.is_end_stream() {
+            self.busy.activity().note_unflushed();
+        }
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {

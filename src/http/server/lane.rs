@@ -67,6 +67,7 @@ impl<S: Stack> Lane<S> {
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(header_timeout)
+            .max_send_buf_size(16 << 10)
             .max_concurrent_streams(u32::try_from(streams).unwrap_or(u32::MAX));
         Self {
             http,

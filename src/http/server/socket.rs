@@ -151,6 +151,7 @@ impl AsyncWrite for Stream {
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        self.activity.note_flush();
         Poll::Ready(Ok(()))
     }
 

@@ -10,8 +10,8 @@ use crate::{
     lock::{Draft, Finding, Positions, Ticket, Verdict},
     service::{
         answer::{Refusal, Success},
-        limits::Limit,
-        request::{Request, RequestId, Stage},
+        limits::{Demand, Limit, Resource},
+        request::{Acquire, Request, RequestId, Stage},
     },
 };
 
@@ -58,7 +58,9 @@ pub fn admit(
     if !queues {
         return conclude(parts, request, positions, finding, batch);
     }
-    if let Some(refusal) = refusal_to_queue(parts, positions.len()).filter(|_| wants_to_wait) {
+    if let Some(refusal) =
+        refusal_to_queue(parts, request.in_line().0, positions.len()).filter(|_| wants_to_wait)
+    {
         return batch.decide(
             positions,
             Decision::Answer(request, Provisional::refusal(refusal)),
@@ -120,7 +122,8 @@ pub fn review_line(parts: &mut Parts, draft: &mut Draft) {
         .delegate_of(parts.config.identity.id)
         .is_some()
         || parts.recovery.owes(draft.key());
-    let has_lapsed = |shown_until| !is_shown || parts.session.store_time() >= shown_until;
+    let has_lapsed =
+        |shown_until| !is_shown || shown_until <= parts.session.silent_at(parts.config.identity.id);
     let leaving = match parts.cache.shown_until(draft.key()) {
         Some(time) if has_lapsed(time) => line.waiters().collect(),
         _ => draft.reply_to_posts(line),
@@ -200,7 +203,7 @@ fn conclude(
     let (acquire, stage, _) = request.in_line();
     let claim = &acquire.claim;
     let refusal = match verdict {
-        Verdict::Free | Verdict::Tentative => refusal_to_grant(parts, chosen.len(), batch),
+        Verdict::Free | Verdict::Tentative => refusal_to_grant(parts, acquire, chosen.len(), batch),
         verdict => Refusal::for_verdict(verdict, batch.drafts[named].key()),
     };
     let mut set = batch.set(&chosen);
@@ -214,12 +217,13 @@ fn conclude(
         },
         (Verdict::Free | Verdict::Tentative, Stage::Hold) => {
             set.hold_tentatively(claim);
+            batch.count_holds(claim.account, chosen.len());
             Provisional::success(Success::Clear(verdict))
         }
         _ => Provisional::success(Success::Clear(verdict)),
     };
     let keeps_place = verdict == Verdict::Taken && stage == Stage::Whole && acquire.keep_place;
-    if keeps_place && refusal_to_queue(parts, positions.len()).is_none() {
+    if keeps_place && refusal_to_queue(parts, acquire, positions.len()).is_none() {
         parts.waiters.insert(request.kept_place(batch.sent));
     }
     let is_picked = request.picks() && matches!(answer, Provisional::Granted { .. });
@@ -259,25 +263,39 @@ fn keys_to_compare(request: &Request, positions: Positions, chosen: Positions) -
     }
 }
 
-fn refusal_to_grant(parts: &Parts, keys: usize, batch: &Batch) -> Option<Refusal> {
-    let held = parts.load_elsewhere.leases + parts.cache.leases();
-    let leases = held + parts.flights.new_leases() + batch.new_leases() + keys;
+fn refusal_to_grant(
+    parts: &Parts,
+    acquire: &Acquire,
+    keys: usize,
+    batch: &Batch,
+) -> Option<Refusal> {
+    let in_use = [
+        &parts.load_elsewhere.leases,
+        parts.cache.leases(),
+        parts.flights.new_leases(),
+        batch.new_leases(),
+    ];
+    let demand = Demand::new(Resource::Leases, acquire.claim.account, keys, &in_use);
     refusal_past(
-        Limit::Leases,
-        leases > parts.config.limits.max_leases,
+        demand.check(parts.config.limits.max_leases, acquire.quota.leases),
         parts,
     )
 }
 
-fn refusal_to_queue(parts: &Parts, keys: usize) -> Option<Refusal> {
-    let limits = &parts.config.limits;
+fn refusal_to_queue(parts: &Parts, acquire: &Acquire, keys: usize) -> Option<Refusal> {
+    let (limits, account) = (&parts.config.limits, acquire.claim.account);
+    let in_use = [&parts.load_elsewhere.waiters, parts.waiters.count()];
+    let waiters = Demand::new(Resource::Waiters, account, 1, &in_use);
+    let places = Demand::new(Resource::Waiters, account, keys, &[parts.waiters.places()]);
     let most_places = PLACES_PER_WAITER * limits.max_waiters + limits.max_keys;
-    let is_over = parts.load_elsewhere.waiters + parts.waiters.len() >= limits.max_waiters
-        || parts.waiters.queue().places() + keys > most_places;
-    refusal_past(Limit::Waiters, is_over, parts)
+    let checked = waiters.check(limits.max_waiters, acquire.quota.waiters);
+    refusal_past(
+        checked.and_then(|()| places.check(most_places, None)),
+        parts,
+    )
 }
 
-fn refusal_past(limit: Limit, is_over: bool, parts: &Parts) -> Option<Refusal> {
+fn refusal_past(checked: Result<(), Limit>, parts: &Parts) -> Option<Refusal> {
     let full = parts.session.full().map(Refusal::busy);
-    full.or(is_over.then_some(Refusal::LimitReached(limit)))
+    full.or(checked.err().map(Refusal::LimitReached))
 }

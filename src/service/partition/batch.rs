@@ -3,16 +3,26 @@
 use foldhash::HashMap;
 
 use crate::{
-    lock::{Draft, Holders, Key, NodeTime, NotHeld, Positions, Set, StoreTime, Waiter},
+    lock::{Account, Draft, Holders, Key, NodeTime, NotHeld, Positions, Set, StoreTime, Waiter},
     service::{
         answer::{Answer, Refusal, Success},
         request::{Request, RequestId},
+        tally::Tally,
     },
     store::{Stored, Write},
 };
 
-/// Each source of work stops adding to a batch after this much, so that it takes about a millisecond.
+/// Each source of work stops adding to a batch after this much, which takes a millisecond or two.
 pub const BATCH_SIZE: usize = 1000;
+/// About what each kind of work takes, in nanoseconds. A plain request is a key, a job and a lease.
+const PLAIN_REQUEST: usize = KEY + JOB + LEASE;
+const KEY: usize = 1000;
+const KEY_BYTE: usize = 4;
+const JOB: usize = 100;
+const LEASE: usize = 500;
+const HOLDER_IN_RECORD: usize = 20;
+const HOLDER_IN_JOB: usize = 5;
+const HOLDER_IN_ANSWER: usize = 50;
 
 /// `drafts` and `edits` have one item for each key, at the same position.
 #[derive(Default)]
@@ -22,12 +32,14 @@ pub struct Batch {
     /// A time that the store's clock had reached by then.
     pub now: StoreTime,
     pub audience: Audience,
+    pub bulk: Bulk,
     pub drafts: Vec<Draft>,
     pub edits: Vec<Edit>,
     pub decisions: Vec<(Positions, Decision)>,
     positions: HashMap<Key, usize>,
-    new_leases: usize,
-    holders_read: usize,
+    new_leases: Tally,
+    /// About how many nanoseconds it takes.
+    work: usize,
 }
 
 /// Who has streams for a batch's events.
@@ -38,6 +50,16 @@ pub enum Audience {
     ThisNode,
     /// They go out as notes, and come back in order with those of the other nodes.
     AllNodes,
+}
+
+/// What a batch has done about bulk work.
+#[derive(Default, Clone, Copy)]
+pub enum Bulk {
+    /// There was none.
+    #[default]
+    None,
+    Passed,
+    Taken,
 }
 
 /// How one key's draft relates to the store.
@@ -130,7 +152,8 @@ impl Batch {
         reserve: bool,
     ) -> usize {
         let position = self.drafts.len();
-        self.holders_read += draft.record().holders.len();
+        self.work +=
+            KEY + KEY_BYTE * draft.key().len() + HOLDER_IN_RECORD * draft.record().holders.len();
         self.positions.insert(draft.key().clone(), position);
         self.drafts.push(draft);
         self.edits.push(Edit {
@@ -157,17 +180,26 @@ impl Batch {
             self.edits[group].group = first;
             self.edits[position].group = first;
         }
-        if let Decision::Answer(
-            _,
-            Provisional::Granted {
-                holders,
-                repeat: false,
-            },
-        ) = &decision
-        {
-            self.new_leases += holders.len();
+        if let Decision::Answer(_, answer) = &decision {
+            self.count_answer(answer, positions[0]);
         }
         self.decisions.push((positions, decision));
+    }
+
+    /// Notes that the rules are put to work on the keys at `positions`.
+    pub fn count_job(&mut self, positions: &[usize]) {
+        let work = |position: &usize| JOB + HOLDER_IN_JOB * self.holders_at(*position);
+        self.work += positions.iter().map(work).sum::<usize>();
+    }
+
+    /// Notes tentative holds on this many `keys`, which no answer shows.
+    pub fn count_holds(&mut self, account: Option<Account>, keys: usize) {
+        self.new_leases.add(account, keys);
+    }
+
+    /// Notes that this many bytes have been decoded.
+    pub fn count_bytes(&mut self, bytes: usize) {
+        self.work += bytes;
     }
 
     /// The first position among those that win or lose together with `position`.
@@ -189,17 +221,32 @@ impl Batch {
     }
 
     /// How many leases it would add.
-    pub fn new_leases(&self) -> usize {
-        self.new_leases
+    pub fn new_leases(&self) -> &Tally {
+        &self.new_leases
     }
 
     /// About how much work it is, in units of one plain request.
     pub fn size(&self) -> usize {
-        self.drafts
-            .len()
-            .max(self.decisions.len())
-            .max(self.new_leases)
-            + self.holders_read / 16
+        self.work / PLAIN_REQUEST
+    }
+
+    fn count_answer(&mut self, answer: &Provisional, first: usize) {
+        self.work += match answer {
+            Provisional::Granted { holders, repeat } => {
+                let holder = &holders[0].1;
+                if !repeat {
+                    self.new_leases.add(holder.extras.account, holders.len());
+                }
+                holders.len() * (LEASE + holder.owner.as_deref().map_or(0, str::len))
+            }
+            Provisional::Locked(position) => HOLDER_IN_ANSWER * self.holders_at(*position),
+            Provisional::State(_) => HOLDER_IN_ANSWER * self.holders_at(first),
+            Provisional::Complete(_) => 0,
+        };
+    }
+
+    fn holders_at(&self, position: usize) -> usize {
+        self.drafts[position].record().holders.len()
     }
 }
 

@@ -3,16 +3,15 @@
 //! A kept record is only a guess, which saves a read; every answer is confirmed by a compare.
 //! It is also what the node writes back when the store forgets.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::Duration,
-};
+use std::{collections::VecDeque, time::Duration};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
+use super::timers::{Timer, Timers, Urgency};
 use crate::{
-    lock::{Key, NodeTime, Stamp, StoreTime},
+    lock::{Key, NodeTime, Record, Stamp, StoreTime},
+    service::tally::Tally,
     store::Stored,
 };
 
@@ -20,18 +19,19 @@ use crate::{
 const LOSSES_BEFORE_RESERVING: u8 = 2;
 /// How many entries to search at a time, so that no request is held up.
 const SEARCH_STEP: usize = 20_000;
+/// Timers that nobody waits for go off only while the backlog is shorter than this.
+const SHORT_BACKLOG: usize = 2000;
 
 #[derive(Default)]
 pub struct Cache {
     /// Its order does not depend on the hasher's seed, so a simulation replays exactly.
     entries: IndexMap<Key, Entry, RandomState>,
-    timers: BTreeMap<Timer, Key>,
-    timers_set: u64,
+    timers: Timers,
     /// Keys that need a look at once.
     due: VecDeque<Key>,
     /// Keys that need a look when there is time.
     backlog: VecDeque<Key>,
-    leases: usize,
+    leases: Tally,
     has_postponed: bool,
     /// How far the search for the oldest lease has come, and the oldest so far.
     search: (usize, Option<StoreTime>),
@@ -41,23 +41,24 @@ pub struct Cache {
 struct Entry {
     /// The record as last seen. `None` guesses that there is none.
     guess: Option<Stored>,
+    /// A large one is also kept decoded, with its stamp.
+    decoded: Option<Box<(Stamp, Record)>>,
     timer: Option<Timer>,
-    /// How many of its holders this node answers for.
-    leases: u32,
+    /// The holders that this node answers for.
+    leases: Tally,
     /// When the oldest of them was granted.
     held_since: Option<StoreTime>,
     access: Access,
     due: bool,
     /// It needs a look once the epoch is open.
     postponed: bool,
-    /// Until when the store shows this node's waiters to the others.
+    /// Waiters on this node and on another want the key.
+    is_contested: bool,
+    /// The deadline of this node's delegate.
     shown_until: Option<StoreTime>,
     /// How many compares have been lost in a row.
     losses: u8,
 }
-
-/// When a key needs a look, and a number that tells it from the other timers of that moment.
-type Timer = (NodeTime, u64);
 
 #[derive(Default, Clone, Copy, PartialEq)]
 enum Access {
@@ -72,14 +73,17 @@ enum Access {
 /// What there is to know about a record besides its bytes.
 #[derive(Default)]
 pub struct Interest {
-    /// How many of its holders this node answers for.
-    pub leases: usize,
+    /// The holders that this node answers for.
+    pub leases: Tally,
     /// When the oldest of them was granted.
     pub held_since: Option<StoreTime>,
     /// When it needs another look. With none it is dropped, unless a look is due already.
     pub look_at: Option<NodeTime>,
+    pub urgency: Urgency,
     /// It also needs one once the epoch is open.
     pub postponed: bool,
+    /// And one if another node falls silent.
+    pub is_contested: bool,
 }
 
 impl Cache {
@@ -87,9 +91,9 @@ impl Cache {
         self.entries.contains_key(key)
     }
 
-    /// How many leases this node answers for.
-    pub fn leases(&self) -> usize {
-        self.leases
+    /// The leases that this node answers for.
+    pub fn leases(&self) -> &Tally {
+        &self.leases
     }
 
     /// Whether `key` can go into a new commit.
@@ -135,48 +139,55 @@ impl Cache {
 
     /// Takes the record that beat a compare as the next guess.
     pub fn learn(&mut self, key: &Key, current: Option<Stored>, reserved_until: Option<NodeTime>) {
-        let timer = self.next_timer_at(reserved_until);
-        let entry = self.entry(key);
+        let entry = self.entries.entry(key.clone()).or_default();
         entry.guess = current;
         entry.losses = entry.losses.saturating_add(1);
-        if timer.is_some() {
+        if reserved_until.is_some() {
             entry.access = Access::Reserved;
-            let old = std::mem::replace(&mut entry.timer, timer);
-            self.move_timer(key, old, timer);
+            self.timers
+                .set(&mut entry.timer, key, reserved_until, Urgency::Awaited);
         }
     }
 
     /// Takes in a record that is known to have been current, and frees the key for another commit.
     pub fn keep(&mut self, key: &Key, current: Option<Stored>, interest: Interest) {
-        let Interest {
-            leases,
-            held_since,
-            look_at,
-            postponed,
-        } = interest;
-        let timer = self.next_timer_at(look_at);
-        let entry = self.entry(key);
-        let was_in_flight = entry.access == Access::InFlight;
-        let kept = Entry {
-            guess: current,
-            timer,
-            leases: leases as u32,
-            held_since,
-            access: Access::Free,
-            due: entry.due,
-            postponed,
-            shown_until: entry.shown_until,
-            losses: if was_in_flight { 0 } else { entry.losses },
-        };
-        let old = std::mem::replace(entry, kept);
-        self.has_postponed |= postponed;
-        self.leases = self.leases + leases - old.leases as usize;
-        self.move_timer(key, old.timer, timer);
-        if old.due && old.access != Access::Free {
-            self.due.push_back(key.clone());
-        } else if !old.due && look_at.is_none() {
-            self.entries.swap_remove(key);
+        let position = self.position(key);
+        let entry = &mut self.entries[position];
+        self.timers
+            .set(&mut entry.timer, key, interest.look_at, interest.urgency);
+        self.leases.add_all(&interest.leases);
+        self.leases.remove_all(&entry.leases);
+        self.has_postponed |= interest.postponed;
+        (entry.guess, entry.decoded, entry.leases) = (current, None, interest.leases);
+        (entry.held_since, entry.postponed) = (interest.held_since, interest.postponed);
+        entry.is_contested = interest.is_contested;
+
+        let access = std::mem::take(&mut entry.access);
+        if access == Access::InFlight {
+            entry.losses = 0;
         }
+        if entry.due && access != Access::Free {
+            self.due.push_back(key.clone());
+        } else if !entry.due && interest.look_at.is_none() {
+            self.entries.swap_remove_index(position);
+        }
+    }
+
+    pub fn guess(&self, key: &Key) -> Option<&Stored> {
+        self.entries.get(key)?.guess.as_ref()
+    }
+
+    /// Keeps `record`, which is what the guess of `key` with `stamp` decodes to.
+    pub fn keep_decoded(&mut self, key: &Key, stamp: Stamp, record: Record) {
+        if let Some(entry) = self.entries.get_mut(key) {
+            entry.decoded = Some(Box::new((stamp, record)));
+        }
+    }
+
+    /// Takes out the decoded record of `key`, if it is the one with `stamp`.
+    pub fn take_decoded(&mut self, key: &Key, stamp: Stamp) -> Option<Record> {
+        let (own_stamp, record) = *self.entries.get_mut(key)?.decoded.take()?;
+        (own_stamp == stamp).then_some(record)
     }
 
     pub fn shown_until(&self, key: &Key) -> Option<StoreTime> {
@@ -201,20 +212,19 @@ impl Cache {
         if !std::mem::take(&mut self.has_postponed) {
             return;
         }
-        let postponed = self
-            .entries
-            .iter_mut()
-            .filter_map(|(key, entry)| std::mem::take(&mut entry.postponed).then(|| key.clone()));
-        for key in postponed.collect::<Vec<_>>() {
-            self.mark_due(&key);
-        }
+        self.mark_due_where(|entry| std::mem::take(&mut entry.postponed));
+    }
+
+    /// Asks for a look at the keys that waiters on another node want too.
+    pub fn mark_contested_due(&mut self) {
+        self.mark_due_where(|entry| entry.is_contested);
     }
 
     /// Drops `key` whatever was due on it.
     pub fn forget(&mut self, key: &Key) {
-        if let Some(old) = self.entries.swap_remove(key) {
-            self.leases -= old.leases as usize;
-            self.move_timer(key, old.timer, None);
+        if let Some(mut old) = self.entries.swap_remove(key) {
+            self.leases.remove_all(&old.leases);
+            self.timers.set(&mut old.timer, key, None, Urgency::Chore);
         }
     }
 
@@ -254,7 +264,11 @@ impl Cache {
         let is_wanted = |entry: &Entry| entry.due && entry.access == Access::Free;
         let mut due = std::iter::from_fn(|| self.due.pop_front());
         due.find(|key| self.entries.get(key).is_some_and(is_wanted))
-            .or_else(|| self.backlog.pop_front())
+    }
+
+    /// The next key that needs a look when there is time.
+    pub fn next_of_backlog(&mut self) -> Option<Key> {
+        self.backlog.pop_front()
     }
 
     pub fn needs_looks(&self) -> bool {
@@ -268,8 +282,13 @@ impl Cache {
     /// Marks the keys whose time has come. Returns whether that has ended a reservation.
     pub fn run_timers(&mut self, now: NodeTime) -> bool {
         let mut freed = false;
-        while self.next_timer().is_some_and(|time| time <= now) {
-            let (_, key) = self.timers.pop_first().expect("there is a first timer");
+        while self.backlog.len() < SHORT_BACKLOG
+            && let Some(key) = self.timers.pop(Urgency::Chore, now)
+        {
+            self.entry(&key).timer = None;
+            self.backlog.push_back(key);
+        }
+        while let Some(key) = self.timers.pop(Urgency::Awaited, now) {
             let entry = self.entry(&key);
             entry.timer = None;
             if entry.access == Access::Reserved {
@@ -282,8 +301,8 @@ impl Cache {
         freed
     }
 
-    pub fn next_timer(&self) -> Option<NodeTime> {
-        self.timers.keys().next().map(|(time, _)| *time)
+    pub fn next_timers(&self) -> impl Iterator<Item = NodeTime> {
+        self.timers.next_times()
     }
 
     /// Searches on for the oldest lease. At the end of a pass, returns its age at `now`.
@@ -318,20 +337,21 @@ impl Cache {
     }
 
     fn entry(&mut self, key: &Key) -> &mut Entry {
-        self.entries.entry(key.clone()).or_default()
+        let position = self.position(key);
+        &mut self.entries[position]
     }
 
-    fn next_timer_at(&mut self, time: Option<NodeTime>) -> Option<Timer> {
-        self.timers_set += 1;
-        Some((time?, self.timers_set))
+    /// Makes an entry if there is none.
+    fn position(&mut self, key: &Key) -> usize {
+        let known = self.entries.get_index_of(key);
+        known.unwrap_or_else(|| self.entries.insert_full(key.clone(), Entry::default()).0)
     }
 
-    fn move_timer(&mut self, key: &Key, old: Option<Timer>, new: Option<Timer>) {
-        if let Some(old) = old {
-            self.timers.remove(&old);
-        }
-        if let Some(new) = new {
-            self.timers.insert(new, key.clone());
+    fn mark_due_where(&mut self, matches: impl Fn(&mut Entry) -> bool) {
+        let entries = self.entries.iter_mut();
+        let keys = entries.filter_map(|(key, entry)| matches(entry).then(|| key.clone()));
+        for key in keys.collect::<Vec<_>>() {
+            self.mark_due(&key);
         }
     }
 }
@@ -343,21 +363,30 @@ mod tests {
     #[test]
     fn a_record_is_kept_only_while_it_needs_another_look() {
         let (mut cache, k) = (Cache::default(), key("k"));
+        let mut leases = Tally::default();
+        leases.add(None, 1);
         cache.check_out(&k);
         cache.keep(
             &k,
             Some(held(NODE, 1)),
             Interest {
-                leases: 1,
+                leases,
                 look_at: Some(at(30)),
                 ..Interest::default()
             },
         );
-        assert_eq!((cache.leases(), cache.next_timer()), (1, Some(at(30))));
+        assert_eq!(
+            (cache.leases().all(), cache.next_timers().next()),
+            (1, Some(at(30)))
+        );
         assert_eq!(cache.check_out(&k), (Some(held(NODE, 1)), false));
         cache.keep(&k, None, Interest::default());
         assert_eq!(
-            (cache.contains(&k), cache.leases(), cache.next_timer()),
+            (
+                cache.contains(&k),
+                cache.leases().all(),
+                cache.next_timers().next()
+            ),
             (false, 0, None)
         );
     }
@@ -370,6 +399,23 @@ mod tests {
         assert_eq!(cache.next_look(), None);
         cache.keep(&k, None, Interest::default());
         assert_eq!(cache.next_look(), Some(k));
+    }
+
+    #[test]
+    fn a_key_that_is_awaited_goes_before_a_flood_of_expiries() {
+        let mut cache = Cache::default();
+        let mut expire = |name: &str, urgency| {
+            let interest = Interest {
+                look_at: Some(at(30)),
+                urgency,
+                ..Interest::default()
+            };
+            cache.keep(&key(name), Some(held(NODE, 1)), interest);
+        };
+        (0..5000).for_each(|number| expire(&number.to_string(), Urgency::Chore));
+        expire("awaited", Urgency::Awaited);
+        cache.run_timers(at(30));
+        assert_eq!(cache.next_look(), Some(key("awaited")));
     }
 
     #[test]

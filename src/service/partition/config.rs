@@ -19,7 +19,7 @@ pub struct Config {
 }
 
 /// What the rest of the node is doing.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Surroundings {
     /// The load of the other partitions.
     pub load: Load,

@@ -54,9 +54,22 @@ impl Copies {
             None if self.saved.is_empty() => None,
             None => self.saved.remove(key),
         };
-        if before != copy.map(|copy| copy.stamp) {
-            self.unsaved.push(Entry::Record(key.clone(), copy.cloned()));
+        if before == copy.map(|copy| copy.stamp) {
+            return;
         }
+        self.unsaved.push(match copy {
+            Some(&Stored {
+                stamp,
+                at,
+                ref body,
+            }) if let Some((to, piece)) = body.last_append()
+                && before == Some(to) =>
+            {
+                let body = piece.clone().into();
+                Entry::Appended(key.clone(), to, Stored { stamp, at, body })
+            }
+            _ => Entry::Record(key.clone(), copy.cloned()),
+        });
     }
 
     pub fn set_standing(&mut self, standing: &Standing) {

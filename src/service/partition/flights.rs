@@ -1,7 +1,10 @@
 //! The commits that have been sent, and have no result yet.
 
-use super::{batch::Batch, output::FlightId};
-use crate::{lock::NodeTime, service::request::Request};
+use super::{batch::Batch, bulk::Turns, output::FlightId};
+use crate::{
+    lock::NodeTime,
+    service::{request::Request, tally::Tally},
+};
 
 /// With several, the node reads requests while the store works, and a far store adds little waiting.
 const MOST_BATCHES: usize = 4;
@@ -13,12 +16,17 @@ pub struct Flights {
     last_id: FlightId,
     /// A set needs keys that are in flight. Nothing new leaves until all have landed, or it might starve.
     draining: bool,
+    /// The leases that they would add.
+    new_leases: Tally,
+    pub turns: Turns,
 }
 
 impl Flights {
     /// A batch with no keys is a probe.
     pub fn launch(&mut self, batch: Batch) -> FlightId {
         self.last_id += 1;
+        self.turns.launch(&batch);
+        self.new_leases.add_all(batch.new_leases());
         self.flights.push((self.last_id, batch));
         self.last_id
     }
@@ -29,11 +37,14 @@ impl Flights {
             .flights
             .remove(position.expect("only what was sent lands"));
         self.draining &= self.batches() > 0;
+        self.turns.land(&batch);
+        self.new_leases.remove_all(batch.new_leases());
         batch
     }
 
     pub fn drain(&mut self) {
         self.draining = self.batches() > 0;
+        self.turns.make_due();
     }
 
     pub fn have_room(&self) -> bool {
@@ -57,12 +68,8 @@ impl Flights {
         self.flights.first().map(|(_, batch)| batch.sent)
     }
 
-    /// How many leases they would add.
-    pub fn new_leases(&self) -> usize {
-        self.flights
-            .iter()
-            .map(|(_, batch)| batch.new_leases())
-            .sum()
+    pub fn new_leases(&self) -> &Tally {
+        &self.new_leases
     }
 
     /// The requests that they would answer.

@@ -1,14 +1,17 @@
-//! The requests that have not been decided, in their order of arrival.
+//! The requests that have not been decided, by their lane and their order of arrival.
 
 use std::collections::BTreeMap;
 
-use crate::service::request::{Request, RequestId};
+use crate::service::{
+    lane::Lane,
+    request::{Request, RequestId},
+};
 
 type Requests = BTreeMap<RequestId, Box<Request>>;
 
 #[derive(Default)]
 pub struct Inbox {
-    ready: Requests,
+    ready: [Requests; Lane::COUNT],
     /// One of their keys is in a commit, or reserved for another node.
     blocked: Requests,
     /// They wait for the end of a recovery.
@@ -17,7 +20,7 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn push(&mut self, request: Box<Request>) {
-        self.ready.insert(request.id, request);
+        self.ready[request.lane as usize].insert(request.id, request);
     }
 
     pub fn block(&mut self, request: Box<Request>) {
@@ -29,30 +32,50 @@ impl Inbox {
     }
 
     pub fn unblock_all(&mut self) {
-        self.ready.extend(std::mem::take(&mut self.blocked));
+        while let Some((_, request)) = self.blocked.pop_first() {
+            self.push(request);
+        }
     }
 
     pub fn unpark_all(&mut self) {
-        self.ready.extend(std::mem::take(&mut self.parked));
+        while let Some((_, request)) = self.parked.pop_first() {
+            self.push(request);
+        }
     }
 
     pub fn unpark_where(&mut self, matches: impl Fn(&Request) -> bool) {
+        for (id, request) in self.parked.extract_if(.., |_, request| matches(request)) {
+            self.ready[request.lane as usize].insert(id, request);
+        }
+    }
+
+    /// The earliest request in `lane` that can be decided now.
+    pub fn pop(&mut self, lane: Lane) -> Option<Box<Request>> {
+        self.ready[lane as usize]
+            .pop_first()
+            .map(|(_, request)| request)
+    }
+
+    /// Those that can be decided now, lane by lane.
+    pub fn ready(&self) -> impl Iterator<Item = &Request> {
         self.ready
-            .extend(self.parked.extract_if(.., |_, request| matches(request)));
+            .iter()
+            .flat_map(Requests::values)
+            .map(|request| &**request)
     }
 
-    /// The earliest request that can be decided now.
-    pub fn pop(&mut self) -> Option<Box<Request>> {
-        self.ready.pop_first().map(|(_, request)| request)
+    pub fn has_ready(&self, lane: Lane) -> bool {
+        !self.ready[lane as usize].is_empty()
     }
 
-    /// Those that can be decided now, the earliest first.
-    pub fn ready(&self) -> impl ExactSizeIterator<Item = &Request> {
-        self.ready.values().map(|request| &**request)
+    /// Whether `request` has passed one in a later lane.
+    pub fn is_passed_by(&self, request: &Request) -> bool {
+        let mut later = self.ready[request.lane as usize + 1..].iter();
+        later.any(|lane| lane.range(..request.id).next().is_some())
     }
 
     pub fn len(&self) -> usize {
-        self.ready.len() + self.blocked.len() + self.parked.len()
+        self.ready.iter().map(Requests::len).sum::<usize>() + self.blocked.len() + self.parked.len()
     }
 
     pub fn remove(&mut self, id: RequestId) {
@@ -71,7 +94,9 @@ impl Inbox {
     }
 
     fn all(&mut self) -> impl Iterator<Item = &mut Requests> {
-        [&mut self.parked, &mut self.blocked, &mut self.ready].into_iter()
+        [&mut self.parked, &mut self.blocked]
+            .into_iter()
+            .chain(&mut self.ready)
     }
 }
 
@@ -85,10 +110,10 @@ mod tests {
         inbox.push(acquire(3, &["k"], ms(0)));
         inbox.block(acquire(2, &["k"], ms(0)));
         inbox.park(acquire(1, &["k"], ms(0)));
-        assert_eq!((inbox.len(), inbox.ready().len()), (3, 1));
+        assert_eq!((inbox.len(), inbox.ready().count()), (3, 1));
         inbox.unblock_all();
         inbox.unpark_all();
-        let order: Vec<_> = std::iter::from_fn(|| inbox.pop())
+        let order: Vec<_> = std::iter::from_fn(|| inbox.pop(Lane::Plain))
             .map(|request| request.id)
             .collect();
         assert_eq!(order, [1, 2, 3]);

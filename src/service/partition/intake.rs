@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use super::{
     batch::{Audience, Batch, Decision, Provisional},
-    cache::{Cache, Interest},
+    cache::Cache,
     config::Config,
     copies::Copies,
     inbox::Inbox,
-    notes,
+    interest::interest_in,
+    notes::{self, Written},
     orphans::Orphans,
     output::{Measurement, Outbox, Output},
     recovery::Recovery,
     session::Session,
-    sweep::COURTESY,
     waiters::Waiters,
 };
 use crate::{
@@ -23,11 +23,8 @@ use crate::{
         request::{Request, Stage},
     },
     store::{Header, Notice, Receipt, Stored, Write},
-    timing::{COMMIT_LIFE, TICK},
+    timing::COMMIT_LIFE,
 };
-
-/// How often waiters look for themselves when the store carries no notices.
-const POLL_PERIOD: Duration = Duration::from_millis(50);
 
 /// The parts of a partition that such news changes.
 pub struct Intake<'a> {
@@ -94,7 +91,7 @@ impl Intake<'_> {
             };
             decisions.sort_by_key(|(_, decision)| is_done(decision));
         }
-        let written = Written {
+        let written = Applied {
             batch: &batch,
             stamp,
             at: receipt.now,
@@ -105,6 +102,11 @@ impl Intake<'_> {
                 self.try_again(decision, true);
             } else {
                 self.carry_out(decision, positions[0], &written);
+            }
+        }
+        for (draft, has_lost) in batch.drafts.into_iter().zip(has_lost) {
+            if !has_lost {
+                self.keep_decoded(draft);
             }
         }
         unreadable
@@ -176,30 +178,22 @@ impl Intake<'_> {
                 }
                 false => !is_own,
             };
-            if let Some(body) = note
-                .record
-                .filter(|_| is_news && notice.epoch == self.session.header().epoch)
+            if let Some(write) = note.write
+                && is_news
+                && notice.epoch == self.session.header().epoch
             {
-                let stored = Stored {
-                    stamp: notice.stamp,
-                    at: notice.at,
-                    body: body.into(),
-                };
-                self.update_guess(key, (!body.is_empty()).then_some(stored));
+                self.update_guess(key, write, notice);
             }
         }
     }
 
-    fn update_guess(&mut self, key: Key, stored: Option<Stored>) {
-        let Ok(record) = stored
-            .as_ref()
-            .map_or(Ok(Record::default()), Stored::decode)
-        else {
-            return;
-        };
+    fn update_guess(&mut self, key: Key, write: Written, notice: &Notice) {
         if self.cache.is_in_flight(&key) || self.recovery.owes(&key) {
             return self.cache.mark_due(&key);
         }
+        let Some((stored, record)) = self.follow(&key, write, notice.stamp, notice.at) else {
+            return;
+        };
         if !self.cache.is_free(&key) {
             self.inbox.unblock_all();
         }
@@ -212,6 +206,62 @@ impl Intake<'_> {
         );
         if self.concerns_waiters(&draft) {
             self.cache.mark_due(draft.key());
+        }
+        self.keep_decoded(draft);
+    }
+
+    /// What `write` has made of a record, if this node can tell.
+    fn follow(
+        &mut self,
+        key: &Key,
+        write: Written,
+        stamp: Stamp,
+        at: StoreTime,
+    ) -> Option<(Option<Stored>, Record)> {
+        let (stored, record) = match write {
+            Written::Deleted => return Some((None, Record::default())),
+            Written::Put(body) => (
+                Stored {
+                    stamp,
+                    at,
+                    body: body.into(),
+                },
+                Record::decode(body, stamp, at),
+            ),
+            Written::Appended {
+                to,
+                piece,
+                has_long_lease,
+            } => {
+                let Some(old) = self.cache.guess(key).filter(|old| old.stamp == to) else {
+                    if has_long_lease || self.cache.contains(key) {
+                        self.cache.mark_due(key);
+                    }
+                    return None;
+                };
+                let stored = old.appended(piece.into(), stamp, at);
+                let record = match self.cache.take_decoded(key, to) {
+                    Some(old) => old.followed_by(piece, stamp, at),
+                    None => stored.decode(),
+                };
+                (stored, record)
+            }
+        };
+        Some((Some(stored), record.ok()?))
+    }
+
+    /// For a draft that is just what the cache now has of its key. A small one is not worth the room.
+    fn keep_decoded(&mut self, draft: Draft) {
+        let may_be_large = draft.record().holders.len() > 1 || draft.record().patched > 0;
+        let guess = may_be_large
+            .then(|| self.cache.guess(draft.key()))
+            .flatten();
+        if let Some(stored) = guess.filter(|stored| self.config.store.appends_to(stored)) {
+            debug_assert!(
+                draft.record().holders.len() > 20 || stored.decode().as_ref() == Ok(draft.record())
+            );
+            let (key, stamp) = (draft.key().clone(), stored.stamp);
+            self.cache.keep_decoded(&key, stamp, draft.into_record());
         }
     }
 
@@ -253,11 +303,11 @@ impl Intake<'_> {
             );
         }
         self.recovery.committed(draft);
-        let stored = match std::mem::replace(&mut edit.write, Write::Nothing) {
-            Write::Nothing => edit.read.take(),
-            Write::Put(body) => Some(Stored { stamp, at, body }),
-            Write::Delete => None,
-        };
+        let stored = std::mem::replace(&mut edit.write, Write::Nothing).outcome(
+            edit.read.as_ref(),
+            stamp,
+            at,
+        );
         let delegate = draft.record().delegate_of(self.config.identity.id);
         self.cache
             .set_shown_until(draft.key(), delegate.map(|own| own.deadline));
@@ -269,59 +319,18 @@ impl Intake<'_> {
         let is_copied =
             self.copies.saves_all() || (self.config.store.shared && record.has_long_lease());
         self.copies.set(key, stored.as_ref().filter(|_| is_copied));
-        self.cache.keep(key, stored, self.interest_in(key, record));
-    }
-
-    fn interest_in(&self, key: &Key, record: &Record) -> Interest {
-        let (node, session) = (self.config.identity.id, self.session);
-        let local = |time| session.clock().local(time);
-        let has_line = self.waiters.line(key).is_some();
-        let mut leases = 0;
-        let holder_changes = record.holders.iter().filter_map(|holder| {
-            let is_abandoned = session.is_gone(holder.writer);
-            leases += usize::from(holder.writer == node || is_abandoned);
-            match holder.next_change() {
-                _ if is_abandoned => Some(self.now),
-                time if has_line || holder.writer == node => Some(local(time)),
-                time => holder.is_long().then(|| local(time) + COURTESY),
-            }
-        });
-        let delegates = record
-            .queue
-            .iter()
-            .filter(|_| has_line)
-            .map(|delegate| delegate.deadline);
-        let graves = record.graves.iter().map(|grave| grave.until);
-        let other_changes = delegates.chain(graves).chain(record.board.next_change());
-        let next_change = holder_changes.chain(other_changes.map(local)).min();
-
-        // Until the epoch is open there is no stale check, and no line moves.
-        let postponed =
-            !session.is_open() && (has_line || next_change.is_some_and(|time| time <= self.now));
-        let stale_check = next_change.filter(|time| !postponed || *time > self.now);
-        // Rounded up, so that the refreshes and the polls of many keys share a commit.
-        let soon_after =
-            |time: NodeTime, period| (time + Duration::from_millis(1)).rounded_up(period);
-        let own_delegate = record.delegate_of(node).filter(|_| has_line);
-        let refresh = own_delegate.map(|own| soon_after(local(own.refresh_at()), TICK));
-        let poll = (has_line && session.must_poll()).then(|| soon_after(self.now, POLL_PERIOD));
-        // It stays in the cache even with no timer.
-        let keep = (has_line || postponed).then_some(NodeTime::NEVER);
-        let look_at = [stale_check, refresh, poll, keep]
-            .into_iter()
-            .flatten()
-            .min();
-        let own = record.written_by(node).filter(|holder| holder.is_granted());
-        Interest {
-            leases,
-            held_since: own.map(|holder| holder.acquired_at).min(),
-            look_at,
-            postponed,
-        }
+        let interest = interest_in(
+            key,
+            record,
+            self.config.identity.id,
+            self.session,
+            self.waiters,
+        );
+        self.cache.keep(key, stored, interest);
     }
 
     /// Makes a decision come true. `first` is the position of its first key.
-    fn carry_out(&mut self, decision: Decision, first: usize, written: &Written) {
+    fn carry_out(&mut self, decision: Decision, first: usize, written: &Applied) {
         match decision {
             Decision::Answer(mut request, provisional) => {
                 let answer = written.complete(provisional, &request, first, self.waiters);
@@ -379,14 +388,14 @@ impl Intake<'_> {
 }
 
 /// A batch that the store has applied.
-struct Written<'a> {
+struct Applied<'a> {
     batch: &'a Batch,
     stamp: Stamp,
     at: StoreTime,
     header: Header,
 }
 
-impl Written<'_> {
+impl Applied<'_> {
     fn complete(
         &self,
         provisional: Provisional,

@@ -26,8 +26,10 @@ use super::{
     waiters::Waiters,
 };
 use crate::{
-    lock::{Key, NodeTime, Stamp},
-    service::{answer::Refusal, health::Status, limits::Load, request::Request, shelves},
+    lock::{Key, NodeTime, Stamp, StoreTime},
+    service::{
+        answer::Refusal, health::Status, lane::Lane, limits::Load, request::Request, shelves,
+    },
     store::{Receipt, Saved, StoreError},
     timing::{STALL, TICK},
 };
@@ -124,11 +126,15 @@ impl Machine {
         }
     }
 
+    pub fn set_surroundings(&mut self, surroundings: Surroundings) {
+        self.surroundings = surroundings;
+    }
+
     /// The next thing to do. Batches form by themselves: whatever was handed in since the last goes into the next.
-    pub fn poll(&mut self, now: NodeTime, surroundings: Surroundings) -> Option<Output> {
+    pub fn poll(&mut self, now: NodeTime) -> Option<Output> {
         self.next_output().or_else(|| {
             self.session.set_time(now);
-            self.surroundings = surroundings;
+
             self.work(now);
             self.next_output()
         })
@@ -156,7 +162,6 @@ impl Machine {
             .next()
             .map(|request| request.arrived + COUNT_DELAY);
         let times = [
-            self.cache.next_timer(),
             self.waiters.next_deadline_after(self.session.now()),
             self.next_probe(),
             count_at,
@@ -164,15 +169,27 @@ impl Machine {
         times
             .into_iter()
             .flatten()
+            .chain(self.cache.next_timers())
             .filter(|time| *time > self.session.now())
             .fold(self.tick_at, NodeTime::min)
     }
 
     pub fn load(&self) -> Load {
-        Load {
-            leases: self.cache.leases(),
-            waiters: self.waiters.len(),
-        }
+        let mut leases = self.cache.leases().clone();
+        leases.add_all(self.flights.new_leases());
+        let waiters = self.waiters.count().clone();
+        Load { leases, waiters }
+    }
+
+    /// The store's time and how far that is ahead of its wall clock, while the store is open.
+    pub fn store_clock(&self, now: NodeTime) -> Option<(StoreTime, i64)> {
+        let time = || {
+            (
+                self.session.clock().store_time(now),
+                self.session.header().clock.offset,
+            )
+        };
+        (self.session.is_open() && self.life == Life::Serving).then(time)
     }
 
     /// How many wait for `key` on this node.
@@ -182,9 +199,17 @@ impl Machine {
             .map_or(0, |line| line.summary().count.into())
     }
 
-    /// Whether it has work that no request is waiting for.
-    pub fn has_chores(&self) -> bool {
-        self.cache.needs_looks() || self.recovery.has_unsent()
+    /// Whether the next batch may be a long one.
+    pub fn has_bulk_work(&self) -> bool {
+        self.has_chores()
+            || self.inbox.has_ready(Lane::LargeUpkeep)
+            || self.inbox.has_ready(Lane::Large)
+    }
+
+    /// Whether there are requests that it could decide now.
+    pub fn is_behind(&self) -> bool {
+        self.inbox.ready().next().is_some()
+            || self.waiters.due_by(self.session.now()).next().is_some()
     }
 
     fn receive(&mut self, request: Box<Request>) {
@@ -232,6 +257,7 @@ impl Machine {
         refusals::refuse_overdue(&mut self.parts());
         self.recovery.tidy(self.session.store_time());
         self.cache.shrink();
+        self.waiters.shrink();
         self.copies.shrink();
         if let Some(age) = self.cache.search_longest_hold(self.session.store_time()) {
             self.outbox
@@ -270,6 +296,11 @@ impl Machine {
         self.outbox.push(Output::Commit(flight, probe.into()));
     }
 
+    /// Whether it has work that no request is waiting for.
+    fn has_chores(&self) -> bool {
+        self.cache.needs_looks() || self.recovery.has_unsent()
+    }
+
     fn has_work(&self, now: NodeTime) -> bool {
         let can_be_counted_later = |request: &Request| {
             self.config.store.shared
@@ -289,7 +320,7 @@ impl Machine {
         let mut batch = Batch::new(
             self.session.now(),
             commit.not_before,
-            self.inbox.ready().len().min(BATCH_SIZE),
+            self.inbox.len().min(BATCH_SIZE),
         );
         batch.audience = match commit.with_events {
             true if self.session.has_notices() => Audience::AllNodes,
@@ -374,6 +405,9 @@ impl Machine {
             self.report_status();
             self.outbox.push(Output::Lagged);
         }
+        if news.silence || news.new_roll {
+            self.cache.mark_contested_due();
+        }
         if news.gap || news.new_roll {
             self.sweep.restart();
         }
@@ -407,7 +441,7 @@ impl Machine {
                 self.copies.set_standing(&standing);
             }
             let has_nothing = is_complete
-                && self.cache.leases() == 0
+                && self.cache.leases().all() == 0
                 && !self.has_chores()
                 && self.session.is_open();
             self.session.depart(if has_nothing {
@@ -436,7 +470,7 @@ impl Machine {
             flights: &mut self.flights,
             recovery: &mut self.recovery,
             outbox: &mut self.outbox,
-            load_elsewhere: self.surroundings.load,
+            load_elsewhere: &self.surroundings.load,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::lock::{Event, NodeId};
+use crate::lock::{Event, NodeId, Stamp};
 
 #[derive(Serialize, Deserialize)]
 pub struct Heading {
@@ -16,10 +16,22 @@ pub struct Note<'a, Events> {
     /// The note is void if this group has lost its compare.
     pub group: u32,
     pub key: &'a str,
-    /// The new record, if another node keeps a copy. Empty if it was deleted.
+    /// If another node keeps a copy of the record.
     #[serde(borrow)]
-    pub record: Option<&'a [u8]>,
+    pub write: Option<Written<'a>>,
     pub events: Events,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Written<'a> {
+    Deleted,
+    Put(&'a [u8]),
+    Appended {
+        to: Stamp,
+        piece: &'a [u8],
+        /// A node that has no copy to append to should get one.
+        has_long_lease: bool,
+    },
 }
 
 pub fn greeting(sender: NodeId) -> Vec<u8> {

@@ -8,6 +8,7 @@ use crate::{
     lock::{NotHeld, Positions, Withdrawal},
     service::{
         answer::Success,
+        lane::Lane,
         request::{Operation, Request},
     },
 };
@@ -15,7 +16,7 @@ use crate::{
 /// Decides a request whose keys are at `positions`.
 pub fn carry_out(
     parts: &mut Parts,
-    request: Box<Request>,
+    mut request: Box<Request>,
     positions: Positions,
     batch: &mut Batch,
 ) {
@@ -26,6 +27,20 @@ pub fn carry_out(
     let is_known = |lease| set.is_known(lease, |writer| session.can_rely_on(writer));
     if !session.is_open() && !request.maintains().is_some_and(is_known) {
         return parts.inbox.park(request);
+    }
+    // Only a holder goes first. Any other may be about an acquire that it would pass.
+    let is_holder = || {
+        request
+            .maintains()
+            .is_some_and(|lease| set.check_renewal(lease).is_ok())
+    };
+    if request.lane.is_upkeep() && parts.inbox.is_passed_by(&request) && !is_holder() {
+        request.lane = if request.lane.is_large() {
+            Lane::Large
+        } else {
+            Lane::Plain
+        };
+        return parts.inbox.push(request);
     }
     let answer = match &request.operation {
         Operation::Renew(lease, ttl) => Provisional::repeat(set.renew(lease, *ttl)),

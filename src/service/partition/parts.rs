@@ -16,5 +16,5 @@ pub struct Parts<'a> {
     pub recovery: &'a mut Recovery,
     pub outbox: &'a mut Outbox,
     /// The load of the node's other partitions.
-    pub load_elsewhere: Load,
+    pub load_elsewhere: &'a Load,
 }

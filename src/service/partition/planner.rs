@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     lock::{Key, Keys, Positions},
-    service::request::{Request, RequestId},
+    service::{
+        lane::Lane,
+        request::{Request, RequestId},
+    },
 };
 
 /// Lives for one batch.
@@ -45,16 +48,17 @@ impl<'a> Planner<'a> {
     }
 
     /// The next job whose keys are all to be had.
-    pub fn next_job(&mut self, batch: &Batch) -> Option<Job> {
+    pub fn next_job(&mut self, batch: &mut Batch) -> Option<Job> {
         loop {
             let has_room = self.agenda.has_room(batch);
             let job = match self.agenda.source()? {
-                Source::Inbox if has_room => self.next_request(),
+                Source::Inbox(lane) if has_room => self.next_request(lane),
                 Source::WriteBacks if has_room => self.parts.recovery.next_key().map(Job::Look),
                 Source::Looks if has_room => self.parts.cache.next_look().map(Job::Look),
-                Source::Inbox | Source::WriteBacks | Source::Looks => None,
+                Source::Backlog if has_room => self.parts.cache.next_of_backlog().map(Job::Look),
                 Source::Lines => self.next_head(batch).map(Job::Waiter),
                 Source::News | Source::Overdue => self.next_found().map(Job::Waiter),
+                _ => None,
             };
             match job {
                 Some(job) if has_room && self.can_open(&job, batch) => return Some(job),
@@ -71,6 +75,7 @@ impl<'a> Planner<'a> {
     /// Decides a job whose keys are at `positions`.
     pub fn decide(&mut self, job: Job, positions: Positions, batch: &mut Batch) {
         let parts = &mut self.parts;
+        batch.count_job(&positions);
         match job {
             Job::Request(request) if request.is_acquire() => {
                 acquires::admit(parts, request, positions, batch)
@@ -85,8 +90,17 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn next_source(&mut self, batch: &Batch) {
+    fn next_source(&mut self, batch: &mut Batch) {
         self.agenda.next_source(batch);
+        let Parts {
+            flights,
+            inbox,
+            cache,
+            ..
+        } = &mut self.parts;
+        if self.agenda.source() == Some(Source::Bulk) {
+            self.agenda.bulk = flights.turns.take(batch, inbox, cache);
+        }
         let waiters = &mut self.parts.waiters;
         self.found = match self.agenda.source() {
             _ if waiters.is_empty() => Vec::new(),
@@ -101,7 +115,7 @@ impl<'a> Planner<'a> {
         self.found.reverse();
     }
 
-    fn next_request(&mut self) -> Option<Job> {
+    fn next_request(&mut self, lane: Lane) -> Option<Job> {
         let Parts {
             session,
             inbox,
@@ -109,7 +123,7 @@ impl<'a> Planner<'a> {
             ..
         } = &mut self.parts;
         while flights.have_room() {
-            let request = inbox.pop()?;
+            let request = inbox.pop(lane)?;
             let is_allowed = match session.permit() {
                 Permit::Grant => true,
                 Permit::Maintain => request.maintains().is_some(),

@@ -111,7 +111,11 @@ fn refuse_undecided(parts: &mut Parts, request: &mut Request, refusal: &Refusal)
 fn remove_waiter(parts: &mut Parts, id: RequestId) -> Option<Box<Request>> {
     let waiter = parts.waiters.remove(id)?;
     for key in &waiter.keys {
-        parts.cache.mark_due(key);
+        if waiter.lane.is_large() && parts.waiters.line(key).is_none() {
+            parts.cache.review(key.clone(), None);
+        } else {
+            parts.cache.mark_due(key);
+        }
     }
     Some(waiter)
 }

@@ -24,7 +24,7 @@ pub fn config() -> Config {
             origin: Origin::default(),
         },
         limits: Limits::default(),
-        store: Capabilities { shared: true },
+        store: Capabilities::SHARED,
         partitions: 1,
     }
 }
@@ -53,6 +53,7 @@ pub fn acquire(id: RequestId, keys: &[&str], wait: Duration) -> Box<Request> {
         wait,
         ticket: None,
         keep_place: false,
+        quota: Default::default(),
     };
     let keys = keys.iter().map(|text| key(text)).collect();
     let mut request = Request::new(id, keys, Operation::Acquire(acquire, Stage::Whole), at(0));

@@ -11,6 +11,7 @@ use super::{
     notes,
     roll::Roll,
     roll_call::{Departure, RollCall},
+    silence::Silence,
     standing::{Fate, Standing},
     trail::Trail,
 };
@@ -31,6 +32,7 @@ pub struct Session {
     link: Link,
     trail: Trail,
     clock: Clock,
+    silence: Silence,
     /// A store that is not shared needs none.
     roll_call: Option<RollCall>,
     /// The last receipt that was believed, without its roll and its compares.
@@ -71,6 +73,8 @@ pub struct News {
     pub gap: bool,
     /// The epoch or the roll is another one.
     pub new_roll: bool,
+    /// Another node has fallen silent.
+    pub silence: bool,
 }
 
 impl Session {
@@ -84,6 +88,7 @@ impl Session {
             origin: identity.origin,
             now: NodeTime::ZERO,
             link: Link::default(),
+            silence: Silence::default(),
             trail,
             clock: Clock::new(if shared { CLOCK_MARGIN } else { Duration::ZERO }),
             roll_call: shared.then(|| RollCall::new(identity, heritage.roll(), heritage.seats())),
@@ -151,6 +156,15 @@ impl Session {
             && self
                 .roll_call()
                 .is_some_and(|call| !call.known().is_active(writer))
+    }
+
+    /// The last moment at which `node` is known to have been silent.
+    pub fn silent_at(&self, node: NodeId) -> StoreTime {
+        match node {
+            _ if node == self.node => self.silence.own(self.store_time()),
+            _ if self.is_gone(node) => StoreTime::NEVER,
+            _ => self.silence.of(node),
+        }
     }
 
     /// Whether, before the epoch opens, what the store shows of `writer`'s leases is the best there is.
@@ -280,6 +294,14 @@ impl Session {
         };
         news.gap |= was_away;
         self.read_clock(receipt, sent);
+        if self.roll_call.is_some() {
+            let time = receipt.now.min(self.store_time());
+            news.gap |=
+                receipt.new_mark().is_some() && self.silence.mark(time) && self.has_joined();
+            news.silence = shown
+                .as_ref()
+                .is_some_and(|(_, marks)| self.silence.observe(marks, time));
+        }
         if shown.is_none() && header.roll_version != known.roll_version {
             self.keep_mark(receipt, sent);
             return news;
@@ -399,7 +421,7 @@ impl Session {
             lost_after,
             outlived: fate == Fate::Outlived,
             gap: is_new_epoch || fate != Fate::Intact,
-            new_roll: false,
+            ..News::default()
         }
     }
 

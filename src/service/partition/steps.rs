@@ -4,17 +4,19 @@
 use super::{
     acquires,
     batch::{Audience, Batch},
-    cache::Cache,
-    notes::{self, Note},
+    notes::{self, Note, Written},
     parts::Parts,
     planner::Planner,
 };
 use crate::{
-    lock::{Draft, Key, NodeId, Positions, Record, StoreTime},
+    lock::{Draft, Key, Positions, Record, StoreTime},
     service::shelves,
-    store::{Change, Commit, Write},
+    store::{Change, Commit, Stored, Write},
     timing::CLOCK_MARGIN,
 };
+
+/// How many bytes of bloated records a batch may write whole, beside what it earns by appending.
+const TIDYING_BYTES: isize = 256 << 10;
 
 /// Decides all that there is to do, and adds the changes to `commit`.
 pub fn draw_up(parts: Parts, batch: &mut Batch, commit: &mut Commit) {
@@ -24,15 +26,22 @@ pub fn draw_up(parts: Parts, batch: &mut Batch, commit: &mut Commit) {
         let mut positions = Positions::new();
         for key in planner.keys_of(&job) {
             positions.push(batch.position(&key).unwrap_or_else(|| {
-                let position = setnx(planner.parts.cache, batch, key, commit.node);
+                let position = setnx(&mut planner.parts, batch, key);
                 stale_check(&mut planner.parts, &mut batch.drafts[position]);
                 position
             }));
         }
         planner.decide(job, positions, batch);
     }
+    let mut tidying_left = TIDYING_BYTES;
     for position in 0..batch.drafts.len() {
-        finish(&planner.parts, &mut batch.drafts[position]);
+        let (draft, edit) = (&mut batch.drafts[position], &mut batch.edits[position]);
+        finish(&planner.parts, draft);
+        let appendable = edit
+            .read
+            .as_ref()
+            .filter(|read| planner.parts.config.store.appends_to(read));
+        edit.write = write_of(draft, appendable, &mut tidying_left);
         getset_compare(batch, position, commit);
         add_history(&batch.drafts[position], position, commit);
         if session.has_notices() {
@@ -50,12 +59,17 @@ pub fn draw_up(parts: Parts, batch: &mut Batch, commit: &mut Commit) {
 /// written only if there is none. So a free key costs one round trip, and no read.
 ///
 /// A lease and its expiry are in the one value, so no crash can leave a lock without an end.
-fn setnx(cache: &mut Cache, batch: &mut Batch, key: Key, node: NodeId) -> usize {
-    let (read, reserve) = cache.check_out(&key);
-    let record = match &read {
-        Some(stored) => stored.decode().expect("only readable records are kept"),
-        None => Record::default(),
-    };
+fn setnx(parts: &mut Parts, batch: &mut Batch, key: Key) -> usize {
+    let node = parts.config.identity.id;
+    let (read, reserve) = parts.cache.check_out(&key);
+    let record = read.as_ref().map_or_else(Record::default, |stored| {
+        let is_large = parts.config.store.appends_to(stored);
+        let decoded = is_large.then(|| parts.cache.take_decoded(&key, stored.stamp));
+        decoded.flatten().unwrap_or_else(|| {
+            batch.count_bytes(stored.body.size());
+            stored.decode().expect("only readable records are kept")
+        })
+    });
     let concerns_others = record.concerns_others(node) || record.has_long_lease();
     batch.add(
         Draft::new(key, record, node, batch.now),
@@ -75,6 +89,7 @@ fn stale_check(parts: &mut Parts, draft: &mut Draft) {
     // Until the epoch is open, a renewal that the store has lost may be yet to come back.
     if parts.session.is_open() {
         draft.drop_stale();
+        draft.drop_silent(|node| parts.session.silent_at(node));
         draft.adopt(|writer| parts.session.is_gone(writer));
     }
 }
@@ -84,12 +99,7 @@ fn stale_check(parts: &mut Parts, draft: &mut Draft) {
 /// Unlike with GETSET, a loser writes nothing: it gets the current record back, and decides again.
 fn getset_compare(batch: &mut Batch, position: usize, commit: &mut Commit) {
     let group = batch.group_of(position) as u32;
-    let (draft, edit) = (&batch.drafts[position], &mut batch.edits[position]);
-    edit.write = match draft.record() {
-        _ if !draft.is_changed() => Write::Nothing,
-        record if record.is_empty() => Write::Delete,
-        record => Write::Put(record.encode().into()),
-    };
+    let (draft, edit) = (&batch.drafts[position], &batch.edits[position]);
     commit.grants = commit.grants.max(draft.grants());
     commit.changes.push(Change {
         key: draft.key().clone(),
@@ -121,6 +131,25 @@ fn finish(parts: &Parts, draft: &mut Draft) {
     }
 }
 
+/// A large record gets a patch. Once it is bloated it is written whole, but a set of many such
+/// records would make one commit huge, so they take turns.
+fn write_of(draft: &mut Draft, appendable: Option<&Stored>, tidying_left: &mut isize) -> Write {
+    if !draft.is_changed() {
+        return Write::Nothing;
+    } else if draft.record().is_empty() {
+        return Write::Delete;
+    }
+    if let Some(read) = appendable {
+        if draft.record().is_bloated() && *tidying_left > 0 {
+            *tidying_left -= read.body.size().cast_signed();
+        } else if let Some(patch) = draft.patch(read.stamp, read.at) {
+            *tidying_left += 4 * patch.len().cast_signed();
+            return Write::Append(patch.into());
+        }
+    }
+    Write::Put(draft.encode().into())
+}
+
 fn add_history(draft: &Draft, position: usize, commit: &mut Commit) {
     let (group, ahead_of_wall) = (commit.changes[position].group, commit.clock.offset);
     let endings = draft.effects().endings.iter();
@@ -132,9 +161,15 @@ fn add_history(draft: &Draft, position: usize, commit: &mut Commit) {
 fn add_note(batch: &Batch, position: usize, has_listeners: bool, commit: &mut Commit) {
     let (draft, edit) = (&batch.drafts[position], &batch.edits[position]);
     let is_copied = has_listeners && (edit.concerns_others || draft.record().has_long_lease());
-    let record = match &edit.write {
-        Write::Put(body) if is_copied => Some(&body[..]),
-        Write::Delete if is_copied => Some(&[][..]),
+    let write = match (&edit.write, &edit.read) {
+        _ if !is_copied => None,
+        (Write::Put(body), _) => Some(Written::Put(body)),
+        (Write::Append(piece), Some(read)) => Some(Written::Appended {
+            to: read.stamp,
+            piece,
+            has_long_lease: draft.record().has_long_lease(),
+        }),
+        (Write::Delete, _) => Some(Written::Deleted),
         _ => None,
     };
     let events = if batch.audience == Audience::AllNodes {
@@ -142,11 +177,11 @@ fn add_note(batch: &Batch, position: usize, has_listeners: bool, commit: &mut Co
     } else {
         &[]
     };
-    if record.is_some() || !events.is_empty() {
+    if write.is_some() || !events.is_empty() {
         let note = Note {
             group: commit.changes[position].group,
             key: draft.key(),
-            record,
+            write,
             events,
         };
         notes::append(&mut commit.notes, commit.node, &note);

@@ -1,5 +1,5 @@
 //! A walk over the store, for records that this node should know and does not: those of a retired
-//! node, long leases of which it has no copy, and its own from a commit whose reply was lost.
+//! node, long leases of which it has no copy, and its own if it has missed a reply or a notice.
 
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use crate::{
 };
 
 const PAGE_SIZE: usize = 500;
+const PAUSE_BETWEEN_PAGES: Duration = Duration::from_millis(400);
 const PAUSE_BETWEEN_PASSES: Duration = Duration::from_secs(2);
 /// How long a record's own node gets to clear it first.
 pub const COURTESY: Duration = Duration::from_millis(500);
@@ -85,7 +86,7 @@ impl Sweep {
             self.next_at = if self.hurries || cache.has_backlog() {
                 now
             } else {
-                now + TICK
+                now + PAUSE_BETWEEN_PAGES
             };
             return false;
         }
@@ -128,10 +129,12 @@ impl Sweep {
         let node = config.identity.id;
         let mut draft = Draft::new(key.clone(), record, node, session.store_time() - COURTESY);
         draft.drop_stale();
+        draft.drop_silent(|other| session.silent_at(other));
         let record = draft.record();
         let is_wanted = draft.is_changed()
             || record.has_long_lease()
-            || record.written_by(node).next().is_some();
+            || record.written_by(node).next().is_some()
+            || record.delegate_of(node).is_some();
         if is_abandoned || (is_wanted && (!is_kept || cache.is_behind(&key, stored.stamp))) {
             // A guess can get written back, and this page may be older than a release.
             cache.review(key, (!config.store.shared && !is_kept).then_some(stored));
@@ -169,6 +172,6 @@ mod tests {
         assert!(!pass(vec![(key("k"), held(NodeId(2), 1))], false));
         assert!(!pass(Vec::new(), true));
         assert!(pass(Vec::new(), false));
-        assert_eq!(cache.next_look(), Some(key("k")));
+        assert_eq!(cache.next_of_backlog(), Some(key("k")));
     }
 }

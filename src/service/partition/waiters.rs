@@ -6,7 +6,10 @@ use foldhash::HashMap;
 
 use crate::{
     lock::{self, Draft, Key, Line, NodeTime, Queue, Ticket, Verdict, WAITERS_SHOWN},
-    service::request::{Request, RequestId, Stage},
+    service::{
+        request::{Request, RequestId, Stage},
+        tally::Tally,
+    },
 };
 
 #[derive(Default)]
@@ -16,6 +19,9 @@ pub struct Waiters {
     deadlines: BTreeSet<(NodeTime, RequestId)>,
     /// Those whose turn had come, by the key that was not to be had for that batch.
     put_off: HashMap<Key, Vec<RequestId>>,
+    count: Tally,
+    /// One for each key of each waiter.
+    places: Tally,
 }
 
 struct Waiter {
@@ -30,6 +36,8 @@ impl Waiters {
         let in_set = request.keys.len() > 1 || stage != Stage::Whole;
         self.queue
             .join(place, &request.keys, &acquire.claim, in_set, acquire.named);
+        self.count.add(acquire.claim.account, 1);
+        self.places.add(acquire.claim.account, request.keys.len());
         self.deadlines.insert((request.deadline(), request.id));
         self.waiters.insert(
             request.id,
@@ -45,6 +53,9 @@ impl Waiters {
         let request = self.waiters.remove(&id)?.request;
         let (acquire, _, place) = request.in_line();
         self.queue.leave(place, &request.keys, &acquire.claim);
+        self.count.remove(acquire.claim.account, 1);
+        self.places
+            .remove(acquire.claim.account, request.keys.len());
         self.deadlines.remove(&(request.deadline(), id));
         debug_assert_eq!(self.deadlines.len(), self.waiters.len());
         if self.waiters.is_empty() {
@@ -140,8 +151,21 @@ impl Waiters {
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.waiters.len()
+    pub fn count(&self) -> &Tally {
+        &self.count
+    }
+
+    pub fn places(&self) -> &Tally {
+        &self.places
+    }
+
+    /// Gives back the room that a burst needed.
+    pub fn shrink(&mut self) {
+        self.queue.shrink();
+        if self.waiters.capacity() > 4096 + 8 * self.waiters.len() {
+            self.waiters.shrink_to_fit();
+            self.put_off.shrink_to_fit();
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -176,7 +200,7 @@ mod tests {
         assert_eq!(waiters.movable_head(&free("b"), 9), Some(1));
         waiters.remove(1);
         assert_eq!(waiters.movable_head(&free("a"), 9), Some(2));
-        assert_eq!(waiters.queue().places(), 1);
+        assert_eq!(waiters.places().all(), 1);
     }
 
     #[test]

@@ -27,7 +27,7 @@ impl Rewrite {
         if let Some(cursor) = &self.cursor {
             let page = model.table().scan("", cursor, count);
             for (key, stored) in &page.records {
-                row::put(entries, key, Some(stored));
+                row::put(entries, key, stored);
             }
             self.cursor = page.cursor;
         }

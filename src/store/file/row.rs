@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     lock::{Key, Stamp, StoreTime},
     store::{
+        body::Body,
         clock::Reading,
         contract::{SHELVES, Secret, Stored},
         host::random_secret,
@@ -66,8 +67,18 @@ impl Head {
     }
 }
 
-/// A key, and its new record or none.
-type Entry<'a, K> = (K, Option<(Stamp, StoreTime, &'a [u8])>);
+/// What follows the key in an entry.
+#[derive(Serialize, Deserialize)]
+enum Outcome<S, Piece> {
+    Deleted,
+    Put(S),
+    Appended {
+        to: Stamp,
+        stamp: Stamp,
+        at: StoreTime,
+        piece: Piece,
+    },
+}
 
 /// No key is empty, so an entry that starts with a length of 0 is one of the history.
 const HISTORY_TAG: u8 = 0;
@@ -84,12 +95,27 @@ pub struct Replayed {
     pub shelf_size: u16,
 }
 
-pub fn put(entries: &mut Vec<u8>, key: &Key, stored: Option<&Stored>) {
-    let entry: Entry<&Key> = (
-        key,
-        stored.map(|stored| (stored.stamp, stored.at, &*stored.body)),
-    );
-    add(entries, &entry);
+pub fn put(entries: &mut Vec<u8>, key: &Key, stored: &Stored) {
+    add(entries, &(key, Outcome::<_, ()>::Put(stored)));
+}
+
+/// For the write that has just given `key` this record, or none.
+pub fn put_change(entries: &mut Vec<u8>, key: &Key, stored: Option<&Stored>) {
+    let outcome = match stored {
+        Some(&Stored {
+            stamp,
+            at,
+            ref body,
+        }) if let Some((to, piece)) = body.last_append() => Outcome::Appended {
+            to,
+            stamp,
+            at,
+            piece: Body::from(piece.clone()),
+        },
+        Some(stored) => Outcome::Put(stored),
+        None => Outcome::Deleted,
+    };
+    add(entries, &(key, outcome));
 }
 
 pub fn put_history(
@@ -134,15 +160,24 @@ pub fn replay(version: u32, row: &[u8], replayed: &mut Replayed) -> Option<Head>
             (replayed.shelf_size, rest) = (size, tail);
             continue;
         }
-        let ((key, record), tail) = postcard::take_from_bytes::<Entry<Key>>(rest).ok()?;
-        replayed.table.set(
-            key,
-            record.map(|(stamp, at, body)| Stored {
+        let ((key, outcome), tail): ((Key, Outcome<Stored, &[u8]>), _) =
+            postcard::take_from_bytes(rest).ok()?;
+        let table = &mut replayed.table;
+        match outcome {
+            Outcome::Deleted => table.set(key, None),
+            Outcome::Put(stored) => table.set(key, Some(stored)),
+            // If a rewrite has dropped what this was appended to, its copy of the whole is yet to come.
+            Outcome::Appended {
+                to,
                 stamp,
                 at,
-                body: body.into(),
-            }),
-        );
+                piece,
+            } => {
+                if let Some(old) = table.get(&key).filter(|old| old.stamp == to) {
+                    table.set(key, Some(old.appended(piece.into(), stamp, at)));
+                }
+            }
+        }
         rest = tail;
     }
 

@@ -143,7 +143,8 @@ impl State {
     ) -> (Receipt, Option<oneshot::Receiver<Result<(), String>>>) {
         let mut append = Append::default();
         let known = self.model.history().last();
-        let log_write = |key: &_, stored: Option<&_>| row::put(&mut append.entries, key, stored);
+        let log_write =
+            |key: &_, stored: Option<&_>| row::put_change(&mut append.entries, key, stored);
         let receipt = host::commit(&mut self.model, &self.clock, commit, log_write);
         let history = self.model.history();
         for entry in history.after(known) {

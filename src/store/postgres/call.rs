@@ -81,6 +81,7 @@ impl Request<'_> {
         fields.array(Type::INT8_ARRAY, all.clone().map(stamp));
         fields.array(Type::INT4_ARRAY, all.clone().map(group));
         fields.array(Type::BOOL_ARRAY, all.clone().map(writes));
+        fields.array(Type::BOOL_ARRAY, all.clone().map(replaces));
         fields.array(Type::BOOL_ARRAY, all.clone().map(|change| change.reserve));
 
         let old = all.clone().filter(|change| change.write == Write::Delete);
@@ -90,7 +91,12 @@ impl Request<'_> {
         let new = all.clone().filter(|change| body(change).is_some());
         fields.array(Type::BYTEA_ARRAY, new.clone().map(key));
         fields.array(Type::INT4_ARRAY, new.map(group));
-        fields.array(Type::BYTEA_ARRAY, all.filter_map(body));
+        fields.array(Type::BYTEA_ARRAY, all.clone().filter_map(body));
+
+        let growing = all.clone().filter(|change| piece(change).is_some());
+        fields.array(Type::BYTEA_ARRAY, growing.clone().map(key));
+        fields.array(Type::INT4_ARRAY, growing.map(group));
+        fields.array(Type::BYTEA_ARRAY, all.filter_map(piece));
     }
 
     fn put_history(&self, fields: &mut Fields) {
@@ -126,6 +132,17 @@ fn writes(change: &Change) -> bool {
 fn body(change: &Change) -> Option<&[u8]> {
     match &change.write {
         Write::Put(body) => Some(body),
+        _ => None,
+    }
+}
+
+fn replaces(change: &Change) -> bool {
+    matches!(change.write, Write::Put(_) | Write::Delete)
+}
+
+fn piece(change: &Change) -> Option<&[u8]> {
+    match &change.write {
+        Write::Append(piece) => Some(piece),
         _ => None,
     }
 }

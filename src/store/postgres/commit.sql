@@ -35,6 +35,7 @@ CREATE TYPE latchd.request AS (
     stamps bigint [],
     groups integer [],
     writes boolean [],
+    replaces boolean [],
     reserves boolean [],
     -- The records to take out, and those to put in.
     old_keys bytea [],
@@ -42,6 +43,10 @@ CREATE TYPE latchd.request AS (
     new_keys bytea [],
     new_groups integer [],
     new_bodies bytea [],
+    -- What to append.
+    piece_keys bytea [],
+    piece_groups integer [],
+    pieces bytea [],
     -- The entries for the history.
     entries bytea [],
     entry_groups integer [],
@@ -102,6 +107,7 @@ DECLARE
     lost integer [];
     losses bytea [];
     to_reserve bytea [];
+    in_pieces bytea [];
     marks bigint [];
     roll bytea;
 BEGIN
@@ -152,23 +158,29 @@ BEGIN
     THEN
         -- Compare. `OFFSET 0` keeps the planner to one look at the index for each key.
         SELECT
-            coalesce(array_agg(change.grp), '{}'),
+            coalesce(array_agg(change.grp) FILTER (WHERE loses), '{}'),
             array_agg(int8send(change.position) || int8send(coalesce(r.kept_until, 0))
-                || coalesce(int8send(r.stamp) || int8send(r.written_at) || r.body, '')),
-            array_agg(change.key) FILTER (WHERE change.reserves AND r.kept_until IS NULL)
-        INTO lost, losses, to_reserve
+                || coalesce(int8send(r.stamp) || int8send(r.written_at) || r.body, '')
+                || CASE WHEN r.appended IS NULL THEN '' ELSE latchd.appended_to(change.key, r.appended) END)
+                FILTER (WHERE loses),
+            array_agg(change.key) FILTER (WHERE loses AND change.reserves AND r.kept_until IS NULL),
+            array_agg(change.key) FILTER (WHERE NOT loses)
+        INTO lost, losses, to_reserve, in_pieces
         FROM (
             SELECT generate_series(0, cardinality(c.keys) - 1) AS position, unnest(c.keys) AS key,
                 unnest(c.stamps) AS stamp, unnest(c.groups) AS grp, unnest(c.writes) AS writes,
-                unnest(c.reserves) AS reserves
+                unnest(c.replaces) AS replaces, unnest(c.reserves) AS reserves
         ) AS change
         LEFT JOIN LATERAL (
-            SELECT r.stamp, r.written_at, r.body, CASE
+            SELECT r.stamp, r.written_at, r.body, r.appended, CASE
                 WHEN r.reserved_by <> c.node AND r.reserved_until - now BETWEEN 1 AND __longest_reservation
                 THEN r.reserved_until END AS kept_until
             FROM latchd.records AS r WHERE r.key = change.key OFFSET 0
         ) AS r ON true
-        WHERE coalesce(r.stamp, -1) <> change.stamp OR (change.writes AND r.kept_until IS NOT NULL);
+        CROSS JOIN LATERAL (
+            SELECT coalesce(r.stamp, -1) <> change.stamp OR (change.writes AND r.kept_until IS NOT NULL)
+        ) AS compare (loses)
+        WHERE loses OR (change.replaces AND r.appended IS NOT NULL);
         IF to_reserve IS NOT NULL THEN
             UPDATE latchd.records AS r SET reserved_by = c.node, reserved_until = now + c.reserve_for
             WHERE r.key = ANY(to_reserve);
@@ -176,6 +188,27 @@ BEGIN
 
         -- Write.
         stamp := greatest(now, h.last_stamp + 1, c.stamp_floor);
+        IF in_pieces IS NOT NULL THEN
+            DELETE FROM latchd.records AS r WHERE r.key = ANY(ARRAY(
+                SELECT piece.key FROM unnest(in_pieces) AS old (key), LATERAL (
+                    SELECT piece.key FROM latchd.records AS piece
+                    WHERE piece.key BETWEEN '\xff'::bytea || old.key AND '\xff'::bytea || old.key || '\x01'::bytea
+                    OFFSET 0
+                ) AS piece
+                WHERE c.groups[array_position(c.keys, old.key)] <> ALL(lost)));
+        END IF;
+        IF cardinality(c.piece_keys) > 0 THEN
+            INSERT INTO latchd.records AS r (key, stamp, written_at, body, appended)
+            SELECT part.key, stamp, now, part.body, part.size
+            FROM unnest(c.piece_keys, c.piece_groups, c.pieces) AS piece (key, grp, body), LATERAL (VALUES
+                (piece.key, NULL, length(piece.body)),
+                ('\xff'::bytea || piece.key || '\x00'::bytea || int8send(stamp), piece.body, NULL)
+            ) AS part (key, body, size)
+            WHERE piece.grp <> ALL(lost)
+            ON CONFLICT ON CONSTRAINT records_pkey DO UPDATE SET stamp = excluded.stamp,
+                written_at = excluded.written_at, appended = coalesce(r.appended, 0) + excluded.appended,
+                reserved_by = NULL, reserved_until = NULL;
+        END IF;
         IF cardinality(c.old_keys) > 0 THEN
             DELETE FROM latchd.records AS r WHERE r.key = ANY(ARRAY(
                 SELECT gone.key FROM (SELECT unnest(c.old_keys) AS key, unnest(c.old_groups) AS grp) AS gone
@@ -187,7 +220,8 @@ BEGIN
             FROM (SELECT unnest(c.new_keys) AS key, unnest(c.new_groups) AS grp, unnest(c.new_bodies) AS body) AS put
             WHERE put.grp <> ALL(lost)
             ON CONFLICT ON CONSTRAINT records_pkey DO UPDATE SET stamp = excluded.stamp,
-                written_at = excluded.written_at, body = excluded.body, reserved_by = NULL, reserved_until = NULL;
+                written_at = excluded.written_at, body = excluded.body, appended = NULL,
+                reserved_by = NULL, reserved_until = NULL;
         END IF;
         IF cardinality(c.entries) > 0 THEN
             INSERT INTO latchd.history (shelf, last_number, shelf_size, stamp, written_at, entries)

@@ -5,13 +5,25 @@ use tokio_postgres::{Row, types::Type};
 use super::{connection::Connection, errors::Fault, schema::Schema};
 use crate::{
     lock::{Stamp, StoreTime},
-    store::contract::{HistoryPage, Page, SHELVES, Stored},
+    store::contract::{HistoryPage, PAGE_BYTES, Page, SHELVES, Stored},
 };
 
 /// No text has the byte 255. The header's empty key is not after any cursor.
+/// A row for which the page has no room comes without its body.
 const SCAN: &str = r"
-    SELECT stamp, written_at, body, key FROM latchd.records
-    WHERE key > $2 AND key >= $1 AND key < $1 || '\xff'::bytea ORDER BY key LIMIT $3";
+    SELECT stamp, written_at, CASE
+        WHEN number > $3 OR bytes_before >= $4 THEN NULL
+        WHEN appended IS NULL THEN body
+        ELSE body || latchd.appended_to(key, appended)
+    END, key
+    FROM (
+        SELECT *, row_number() OVER so_far AS number, sum(size) OVER so_far - size AS bytes_before
+        FROM (
+            SELECT *, length(body) + coalesce(appended, 0) AS size FROM latchd.records
+            WHERE key > $2 AND key >= $1 AND key < $1 || '\xff'::bytea
+            ORDER BY key LIMIT $3 + 1
+        ) AS found WINDOW so_far AS (ORDER BY key ROWS UNBOUNDED PRECEDING)
+    ) AS counted ORDER BY key";
 
 /// The last number of each shelf, in a row with no entry, and then the entries.
 const HISTORY: &str = "
@@ -39,22 +51,24 @@ pub async fn scan(
     cursor: &str,
     limit: usize,
 ) -> Result<Page, Fault> {
-    let (prefix, cursor, one_more) = (
-        prefix.as_bytes(),
-        cursor.as_bytes(),
-        bigint(limit.saturating_add(1)),
-    );
+    let (prefix, cursor) = (prefix.as_bytes(), cursor.as_bytes());
+    let (limit, bytes) = (bigint(limit.min(1 << 30)), bigint(PAGE_BYTES));
     let parameters = [
         (&prefix as _, Type::BYTEA),
         (&cursor as _, Type::BYTEA),
-        (&one_more as _, Type::INT8),
+        (&limit as _, Type::INT8),
+        (&bytes as _, Type::INT8),
     ];
     let rows = connection.rows(&schema.sql(SCAN), &parameters).await?;
-    let mut page = Page::default();
-    for row in rows.iter().take(limit) {
-        let key = String::from_utf8_lossy(row.try_get(3)?);
-        page.records.extend(key.parse().ok().zip(stored(row)?));
-        page.cursor = (rows.len() > limit).then(|| key.into());
+    let (mut page, mut last_key) = (Page::default(), None);
+    for row in &rows {
+        let Some(stored) = stored(row)? else {
+            page.cursor = last_key.map(String::from);
+            break;
+        };
+        let key = last_key.insert(String::from_utf8_lossy(row.try_get(3)?));
+        page.records
+            .extend(key.parse().ok().map(|key| (key, stored)));
     }
     Ok(page)
 }

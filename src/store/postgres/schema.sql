@@ -31,6 +31,8 @@ CREATE TYPE latchd.header AS (
 );
 
 -- The row with an empty key has the header, and no other row has one.
+-- What is appended to a record goes in rows of its own, whose keys are the byte 255, which no text
+-- has, the record's key, a zero and the stamp. `appended` is their size, or null if there are none.
 -- Compressing a row would cost more than writing it, hence the high target. The room that is
 -- kept in each page lets rows be replaced in place, even on a full disk.
 CREATE TABLE latchd.records (
@@ -38,10 +40,21 @@ CREATE TABLE latchd.records (
     stamp bigint,
     written_at bigint,
     body bytea,
+    appended bigint,
     reserved_by bigint,
     reserved_until bigint,
     header latchd.header
 ) WITH (toast_tuple_target = 8160, fillfactor = 75);
+
+-- The last `size` bytes that were appended to a record. Any before them are from a record that was
+-- deleted by hand. If some are missing, a stray byte in their place makes the record unreadable.
+CREATE FUNCTION latchd.appended_to(record_key bytea, size bigint) RETURNS bytea LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN length(bytes) >= size THEN substr(bytes, length(bytes) - size::integer + 1) ELSE '\xff' END
+    FROM (
+        SELECT string_agg(piece.body, '' ORDER BY piece.key) FROM latchd.records AS piece
+        WHERE piece.key BETWEEN '\xff'::bytea || record_key AND '\xff'::bytea || record_key || '\x01'::bytea
+    ) AS pieces (bytes)
+$$;
 
 -- One row has all that a commit added to a shelf.
 CREATE TABLE latchd.history (

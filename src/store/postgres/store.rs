@@ -41,7 +41,7 @@ pub async fn open(url: &PostgresUrl, options: &PostgresOptions) -> Result<Backen
     }
     Ok(Backend {
         store: Arc::new(store),
-        capabilities: Capabilities { shared: true },
+        capabilities: Capabilities::SHARED,
         notices: receiver,
     })
 }

@@ -9,19 +9,20 @@
 -- ARGV[5]  five bytes for each change: its group, and whether to reserve on a loss
 -- ARGV[6]  a new roll, packed as ROLL below and followed by its members and its bytes, or ''
 -- ARGV[7]  the header's field, followed by n fields, n expected stamps ('' for absent)
---          and n bodies ('' to compare only, '-' to delete)
+--          and n writes: '' to compare only, '-' to delete, or 'P' or 'A' and what to put or append
 -- last     only if there is any: the entries for the history, as history.rs packs them
 --
 -- Returns the packed RECEIPT, the marks, the roll, and two items for each change that lost.
 --
--- The header is HEADER, the marks and the roll. A value is VALUE and the body. While its next
+-- The header is HEADER, the marks and the roll. A value is VALUE and what was put or appended. While its next
 -- write is reserved, 'R', a deadline and a node stand in front. A stamp never starts with 'R'.
 
 local COMMIT = '>c8I8I8I8I8I8I8I8I8i8I8I8I4I4c16BBBBBB'
 local RECEIPT = '>I8I8I8I8I8I8I8I8I8i8c16BBB'
 local HEADER, HEADER_SIZE = '>c2I8I8I8I8i8I8I8I8Bc24c12c16I4', 123
 local MARK, MARK_SIZE = '>c8I8I8', 24
-local ROLL, VALUE = '>BI8I4', '>I8I8I3I7'
+local ROLL, VALUE = '>BI8I4', '>I8I8I3I3I4I7'
+local APPEND, DELETE, LARGE_VALUE = 65, 45, 4096
 local NO_SECRET = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 local sub, max = string.sub, math.max
 
@@ -141,6 +142,7 @@ if epoch == known_epoch and roll_version == known_roll and (mark or known_mark =
         local deadline, holder = struct.unpack('>I8c8', value, 2)
         if holder ~= node and now < deadline and deadline <= now + LONGEST_RESERVATION then reserved = deadline end
         value = sub(value, 18)
+        values[i + 1] = value
         won = sub(value, 1, 8) == expected and (reserved == 0 or ARGV[7 + 2 * n + i] == '')
       end
       if not won then
@@ -148,7 +150,7 @@ if epoch == known_epoch and roll_version == known_roll and (mark or known_mark =
         lost_groups = lost_groups or {}
         lost_groups[group], lost_list[#lost_list + 1] = true, group
         reply[#reply + 1] = struct.pack('>I8I8', i - 1, reserved)
-        reply[#reply + 1] = value
+        reply[#reply + 1] = whole(ARGV[7 + i], value)
         if reserve == 1 and value and reserved == 0 and sub(value, 1, 1) == '\0' then
           put(ARGV[7 + i], struct.pack('>c1I8c8', 'R', now + reserve_for, node) .. value)
         end
@@ -160,11 +162,28 @@ if epoch == known_epoch and roll_version == known_roll and (mark or known_mark =
   local opens, floor, members_size = 0, 0, 0
   if ARGV[6] ~= '' then opens, floor, members_size = struct.unpack(ROLL, ARGV[6]) end
   stamp = max(last + 1, now, floor)
-  local prefix, deletes, leaves_mark = struct.pack(VALUE, stamp, now, 0, stamp + now), {}, n == 0
+  local function prefix(number, size) return struct.pack(VALUE, stamp, now, 0, number, size, stamp + now + number) end
+  local first, deletes, leaves_mark = prefix(0, 0), {}, n == 0
   for i = 1, n do
-    local body = ARGV[7 + 2 * n + i]
-    if body ~= '' and not (lost_groups and lost_groups[sub(groups, 5 * i - 4, 5 * i - 1)]) then
-      if body == '-' then deletes[#deletes + 1] = ARGV[7 + i] else put(ARGV[7 + i], prefix .. body) end
+    local write = ARGV[7 + 2 * n + i]
+    if write ~= '' and not (lost_groups and lost_groups[sub(groups, 5 * i - 4, 5 * i - 1)]) then
+      local key, old, how, number, size = ARGV[7 + i], values[i + 1], string.byte(write), 0, 0
+      if old then number, size = earlier(old) end
+      if how == APPEND then
+        put(field_of(key, number), old)
+        put(key, prefix(number + 1, size + #old) .. sub(write, 2))
+      else
+        if number > 0 then on_earlier('HDEL', key, number) end
+        if how == DELETE then
+          deletes[#deletes + 1] = key
+        elseif #write <= LARGE_VALUE then
+          put(key, first .. sub(write, 2))
+        else
+          -- A compare or a scan then copies only an empty last value.
+          put(field_of(key, 0), first .. sub(write, 2))
+          put(key, prefix(1, #write))
+        end
+      end
       leaves_mark = true
     end
   end

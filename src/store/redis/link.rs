@@ -8,32 +8,39 @@ use std::{
     time::Duration,
 };
 
-use redis::{AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, ServerError, Value};
-use tokio::{sync::mpsc, time::Instant};
+use redis::{AsyncConnectionConfig, Cmd, PushInfo, PushKind, RedisError, Value};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout},
+};
 
 use super::{
     connection::Connection,
     dial::{Dialer, Role},
+    fault::Fault,
     replicas::Replicas,
     script::{self, Names, Script, Target},
     url::{Address, Kind},
 };
-use crate::lock::{Stamp, StoreTime};
 use crate::store::{
     awake::give_way,
     contract::{Commit, Epoch, FORMAT_VERSION, Notice, Receipt, StoreError},
     host::random_id,
     wire,
 };
+use crate::{
+    lock::{Stamp, StoreTime},
+    timing::REPLY_TIMEOUT,
+};
 
-const FULL: &str =
-    "the store is out of memory, so it takes no new locks; free some, or raise `maxmemory`";
 /// How long a write waits for a replica before it counts that replica as missing.
 const WAIT_MS: u32 = 250;
 /// Five of the probes of a node of format version 1.
 const HEAD_START: Duration = Duration::from_millis(500);
 /// Seldom, since some services charge for each command.
 const PING_PERIOD: Duration = Duration::from_secs(3);
+/// How long a command that may be behind a `WAIT` goes unanswered before the first nudge.
+const NUDGE_AFTER: Duration = Duration::from_millis(5);
 const NEAR: Duration = Duration::from_micros(100);
 
 /// What a node knows of a primary, beyond any one connection to it.
@@ -66,6 +73,7 @@ struct State {
     /// The last round trip took less than [`NEAR`].
     near: bool,
     last_ping: Instant,
+    last_wait: Option<Instant>,
 }
 
 /// Names the server and its line of replication, so that the script notices another one.
@@ -75,24 +83,6 @@ enum Identity {
     Read(String),
     /// `INFO` is denied. A restart or a failover breaks the connection, so each new one counts as either.
     MadeUp { identity: String, announced: bool },
-}
-
-pub struct Fault {
-    /// The header is of format version 1.
-    needs_upgrade: bool,
-    pub error: StoreError,
-    /// The node that an `ASK` reply points to.
-    pub importer: Option<Address>,
-}
-
-impl From<StoreError> for Fault {
-    fn from(error: StoreError) -> Self {
-        Self {
-            error,
-            importer: None,
-            needs_upgrade: false,
-        }
-    }
 }
 
 impl Link {
@@ -155,12 +145,14 @@ impl Link {
                 without_notices: !(can_subscribe && can_publish),
                 near: false,
                 last_ping: Instant::now(),
+                last_wait: None,
             }),
         };
         tokio::try_join!(
             link.send(link.strict.load(), None),
             link.send(link.lenient.load(), None),
-            link.send(Script::history().load(), None)
+            link.send(Script::history().load(), None),
+            link.send(Script::records().load(), None)
         )
         .map_err(|fault| fault.error)?;
         Ok(link)
@@ -206,16 +198,21 @@ impl Link {
         if let Some(replicas) = replicas {
             pipeline.cmd("WAIT").arg(replicas).arg(WAIT_MS);
         }
-        let mut connection = self.connection.clone();
-        let replies = self
-            .eagerly(connection.send_packed_commands(&pipeline, 0, pipeline.len()))
-            .await;
+        let (mut connection, last_wait) = (self.connection.clone(), self.state().last_wait);
+        if replicas.is_some_and(|replicas| replicas > 0) {
+            self.state().last_wait = Some(Instant::now());
+        }
+        let replies = tokio::select! {
+            biased;
+            replies = self.eagerly(connection.send_packed_commands(&pipeline, 0, pipeline.len())) => replies,
+            never = self.nudge(), if last_wait.is_some_and(|sent| sent.elapsed() < REPLY_TIMEOUT) => never,
+        };
         let mut replies = replies
             .map_err(|error| silence(&self.primary, &error))?
             .into_iter()
             .skip(self.asking.into());
         match replies.next().unwrap_or(Value::Nil) {
-            Value::ServerError(error) => Err(self.refusal(&error)),
+            Value::ServerError(error) => Err(Fault::of_reply(&self.primary, &error)),
             reply => {
                 if let Some(waited) = replies.next() {
                     self.replicas()
@@ -223,6 +220,20 @@ impl Link {
                 }
                 Ok(reply)
             }
+        }
+    }
+
+    /// Valkey 9.1 leaves a command unread if its end arrives during a `WAIT`, until more bytes come.
+    async fn nudge<T>(&self) -> T {
+        let mut pause = NUDGE_AFTER;
+        sleep(pause).await;
+        loop {
+            pause *= 2;
+            let (ping, mut connection) = (redis::cmd("PING"), self.connection.clone());
+            _ = tokio::join!(
+                timeout(pause, ping.exec_async(&mut connection)),
+                sleep(pause)
+            );
         }
     }
 
@@ -299,7 +310,7 @@ impl Link {
             )
             .await?;
         if header == Value::Array(vec![Value::Nil]) {
-            tokio::time::sleep(HEAD_START).await;
+            sleep(HEAD_START).await;
         }
         Ok(())
     }
@@ -390,54 +401,6 @@ impl Link {
         self.state
             .lock()
             .expect("nothing panics while it holds the state")
-    }
-
-    fn refusal(&self, reply: &ServerError) -> Fault {
-        let (code, details) = (reply.code(), reply.details().unwrap_or_default());
-        let redis = format!("Redis at {}", self.primary);
-        let cause = format!("{redis} answered {code} {details}");
-        let error = match code {
-            "OOM" => StoreError::Full(FULL),
-            "FORMAT" => StoreError::Unusable(format!(
-                "{redis} holds locks in format version {details}, and this latchd reads only {FORMAT_VERSION}; \
-                 run a newer latchd, or choose another `--redis-prefix`"
-            )),
-            "WRONGTYPE" => StoreError::Unusable(format!(
-                "{redis} has other data under latchd's key; choose another `--redis-prefix`"
-            )),
-            "NOPERM" => StoreError::Unusable(format!(
-                "{cause}; docs/deployment.md lists the rights that latchd needs"
-            )),
-            "READONLY" => StoreError::Unreached(format!(
-                "{redis} is a read-only replica; name the primary, or follow it with `redis+sentinel://`"
-            )),
-            "NOSCRIPT" => StoreError::Unreached(format!(
-                "{redis} has lost its scripts, or is another server now"
-            )),
-            "MOVED" | "ASK" | "TRYAGAIN" | "CLUSTERDOWN" | "LOADING" | "BUSY" | "MASTERDOWN"
-            | "NOREPLICAS" | "MISCONF" => StoreError::Unreached(cause),
-            _ => StoreError::Unknown(cause),
-        };
-        let importer = RedisError::from(reply.clone())
-            .redirect_node()
-            .filter(|_| code == "ASK")
-            .and_then(|(node, _slot)| {
-                let (host, port) = node.rsplit_once(':')?;
-                Some(Address(
-                    if host.is_empty() {
-                        &self.primary.0
-                    } else {
-                        host
-                    }
-                    .into(),
-                    port.parse().ok()?,
-                ))
-            });
-        Fault {
-            error,
-            importer,
-            needs_upgrade: (code, details) == ("FORMAT", "1"),
-        }
     }
 }
 

@@ -6,6 +6,7 @@
 mod cluster;
 mod connection;
 mod dial;
+mod fault;
 mod history;
 mod link;
 mod locator;

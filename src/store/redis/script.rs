@@ -66,7 +66,7 @@ impl Script {
         }
         Self::new(
             allow_oom,
-            &(text + history::LAYOUT + include_str!("commit.lua")),
+            &(text + history::LAYOUT + value::LAYOUT + include_str!("commit.lua")),
         )
     }
 
@@ -78,6 +78,13 @@ impl Script {
         Self::new(
             true,
             &[history::LAYOUT, include_str!("history.lua")].concat(),
+        )
+    }
+
+    pub fn records() -> Self {
+        Self::new(
+            true,
+            &[history::LAYOUT, value::LAYOUT, include_str!("records.lua")].concat(),
         )
     }
 
@@ -114,6 +121,12 @@ impl Script {
             .arg(&names.hash)
             .arg(limit)
             .arg(&after[..]);
+        call
+    }
+
+    pub fn call_records(&self, names: &Names, keys: &[&str]) -> Cmd {
+        let mut call = redis::cmd("EVALSHA");
+        call.arg(&self.hash).arg(1).arg(&names.hash).arg(keys);
         call
     }
 
@@ -157,7 +170,11 @@ impl Script {
                 Write::Nothing => call.arg(""),
                 Write::Delete => call.arg("-"),
                 Write::Put(record) => {
-                    value::seal(&change.key, record, &mut sealed);
+                    value::seal(b'P', &change.key, record, &mut sealed);
+                    call.arg(&sealed[..])
+                }
+                Write::Append(piece) => {
+                    value::seal(b'A', &change.key, piece, &mut sealed);
                     call.arg(&sealed[..])
                 }
             };
@@ -288,11 +305,7 @@ fn lost_compare(pair: &[Value], commit: &Commit) -> Option<LostCompare> {
     let [change, reserved_until] = numbers(&mut &packed[..])?;
     let change = usize::try_from(change).ok()?;
     let key = &commit.changes.get(change)?.key;
-    let current = match current {
-        Value::BulkString(bytes) => Some(value::open(key, bytes)),
-        Value::Nil | Value::Boolean(false) => None,
-        _ => return None,
-    };
+    let current = value::open(key, current);
     let reserved_until = (reserved_until != 0).then_some(StoreTime::from_micros(reserved_until));
     Some(LostCompare {
         change,

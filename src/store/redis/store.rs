@@ -7,12 +7,13 @@ use tokio::sync::mpsc;
 
 use super::{
     dial::Dialer,
+    fault::Fault,
     history,
-    link::{Fault, Link, Primary},
+    link::{Link, Primary},
     locator::Locator,
     options::RedisOptions,
     replicas::Replicas,
-    scan,
+    scan::Scanner,
     script::{Names, Script},
     url::{Address, Kind, RedisUrl},
 };
@@ -45,6 +46,7 @@ struct RedisStore {
     names: Names,
     partition: usize,
     history_script: Script,
+    records_script: Script,
     dialer: Arc<Dialer>,
     locator: Arc<Locator>,
     notices: mpsc::UnboundedSender<Notice>,
@@ -88,6 +90,7 @@ pub async fn open(url: &RedisUrl, options: &RedisOptions) -> Result<Vec<Backend>
             names,
             partition,
             history_script: Script::history(),
+            records_script: Script::records(),
             dialer,
             locator,
             notices,
@@ -95,7 +98,7 @@ pub async fn open(url: &RedisUrl, options: &RedisOptions) -> Result<Vec<Backend>
         });
         Backend {
             store,
-            capabilities: Capabilities { shared: true },
+            capabilities: Capabilities::SHARED,
             notices: receiver,
         }
     });
@@ -132,7 +135,14 @@ impl Store for RedisStore {
     ) -> BoxFuture<'_, Result<Page, StoreError>> {
         Box::pin(async move {
             let link = self.link()?;
-            scan::page(&link, &self.names.hash, &prefix, &cursor, limit).await
+            let (names, records) = (&self.names, &self.records_script);
+            Scanner {
+                link: &link,
+                names,
+                records,
+            }
+            .page(&prefix, &cursor, limit)
+            .await
         })
     }
 

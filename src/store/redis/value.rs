@@ -1,62 +1,129 @@
 //! The bytes of one record in the hash, and their checksums.
 //!
-//! A value is its stamp, its time, three zeros, the sum of those two numbers, a CRC-32 of the key
-//! and the record, and the record. The script writes what comes before the CRC. In format version 1
-//! the record followed the time at once, and no record starts with three zeros.
+//! A value is its stamp, its time, three zeros, the number of values before it and their size, the
+//! sum of the stamp, the time and that number, a CRC-32 of the key and the bytes, and the bytes. The
+//! script writes what comes before the CRC. In format version 1 the record followed the time at
+//! once, and no record starts with three zeros.
+//!
+//! To append is to move the key's value to a field of its own, and put a new one in its place.
 
 use bytes::Buf;
+use redis::Value;
 
 use crate::{
     lock::{Key, Stamp, StoreTime},
-    store::contract::Stored,
+    store::{body::Body, contract::Stored},
 };
+
+/// The constants and functions that the scripts share.
+pub const LAYOUT: &str = include_str!("value.lua");
 
 /// What stands in front of a value while its next write is reserved: `R`, a deadline and a node.
 const RESERVATION_BYTES: usize = 17;
 
-/// What the script needs to write `record`.
-pub fn seal(key: &Key, record: &[u8], sealed: &mut Vec<u8>) {
-    sealed.clear();
-    sealed.extend(checksum(key, record).to_be_bytes());
-    sealed.extend(record);
+/// One value of a record.
+struct Piece<'a> {
+    stamp: Stamp,
+    at: StoreTime,
+    number: usize,
+    earlier_bytes: usize,
+    bytes: &'a [u8],
 }
 
-/// A damaged value gets an empty body, which no record has, so it never reads as a free key.
-pub fn open(key: &Key, value: &[u8]) -> Stored {
-    let damaged = || Stored {
+/// What the script needs to write `bytes`, after the letter for `how`.
+pub fn seal(how: u8, key: &Key, bytes: &[u8], sealed: &mut Vec<u8>) {
+    sealed.clear();
+    sealed.push(how);
+    sealed.extend(checksum(key, bytes).to_be_bytes());
+    sealed.extend(bytes);
+}
+
+/// The size of the whole record whose last value this is, and whether it has others.
+pub fn measure(value: &[u8]) -> (usize, bool) {
+    let mut sizes = unreserved(value).and_then(|value| value.get(16..26)?.strip_prefix(&[0; 3]));
+    let (number, earlier_bytes) = sizes
+        .as_mut()
+        .map_or((0, 0), |sizes| (sizes.get_uint(3), sizes.get_u32()));
+    (value.len() + earlier_bytes as usize, number > 0)
+}
+
+/// Reads what `whole` in `value.lua` returns, if there is a record.
+///
+/// A damaged one gets an empty body, which no record has, so it never reads as a free key.
+pub fn open(key: &Key, reply: &Value) -> Option<Stored> {
+    let values = match reply {
+        Value::Nil | Value::Boolean(false) => return None,
+        Value::Array(values) => values,
+        only => std::slice::from_ref(only),
+    };
+    Some(join(key, values).unwrap_or(Stored {
         stamp: Stamp::ZERO,
         at: StoreTime::ZERO,
-        body: [].into(),
-    };
-    open_if_sound(key, value).unwrap_or_else(damaged)
+        body: Body::default(),
+    }))
 }
 
-fn open_if_sound(key: &Key, mut value: &[u8]) -> Option<Stored> {
-    if value.starts_with(b"R") {
-        value = value.get(RESERVATION_BYTES..)?;
-    }
-    let (stamp, at) = (value.try_get_u64().ok()?, value.try_get_u64().ok()?);
-    let [0, sum @ ..] = &stamp.checked_add(at)?.to_be_bytes() else {
-        return None;
+fn join(key: &Key, values: &[Value]) -> Option<Stored> {
+    let piece = |number| match &values[number] {
+        Value::BulkString(value) => read(key, value).filter(|piece| piece.number == number),
+        _ => None,
     };
+    let Piece {
+        stamp,
+        at,
+        earlier_bytes,
+        bytes,
+        ..
+    } = piece(values.len().checked_sub(1)?)?;
+    if values.len() == 1 {
+        return (earlier_bytes == 0).then(|| Stored {
+            stamp,
+            at,
+            body: bytes.into(),
+        });
+    }
+    let pieces = (0..values.len()).map(|number| Some(piece(number)?.bytes));
+    let body = pieces.collect::<Option<Vec<_>>>()?.concat().into();
+    Some(Stored { stamp, at, body })
+}
+
+fn read<'a>(key: &Key, value: &'a [u8]) -> Option<Piece<'a>> {
+    let mut bytes = unreserved(value)?;
+    let (stamp, at) = (bytes.try_get_u64().ok()?, bytes.try_get_u64().ok()?);
+    let (mut number, mut earlier_bytes) = (0, 0);
+    let has_sum = bytes.get(3..17).is_some_and(|mut fields| {
+        let (number, _, sum) = (fields.get_uint(3), fields.get_u32(), fields.get_uint(7));
+        stamp.checked_add(at) == sum.checked_sub(number)
+    });
     // Either is enough to tell the format, so that damage to one cannot pass for format version 1.
-    if value.starts_with(&[0; 3]) || value.get(3..10) == Some(sum) {
-        value = value.strip_prefix(&[0; 3])?.strip_prefix(sum)?;
-        let crc = value.try_get_u32().ok()?;
-        if crc != checksum(key, value) {
+    if bytes.starts_with(&[0; 3]) || has_sum {
+        bytes = bytes.strip_prefix(&[0; 3]).filter(|_| has_sum)?;
+        (number, earlier_bytes, _) = (bytes.get_uint(3), bytes.get_u32(), bytes.get_uint(7));
+        // What stands in for a large value has neither bytes nor a CRC.
+        let is_stand_in = number == 1 && bytes.is_empty();
+        if !is_stand_in && bytes.try_get_u32().ok()? != checksum(key, bytes) {
             return None;
         }
     }
-    Some(Stored {
+    Some(Piece {
         stamp: Stamp(stamp),
         at: StoreTime::from_micros(at),
-        body: value.into(),
+        number: number as usize,
+        earlier_bytes: earlier_bytes as usize,
+        bytes,
     })
 }
 
-fn checksum(key: &Key, record: &[u8]) -> u32 {
+fn unreserved(value: &[u8]) -> Option<&[u8]> {
+    match value {
+        [b'R', ..] => value.get(RESERVATION_BYTES..),
+        _ => Some(value),
+    }
+}
+
+fn checksum(key: &Key, bytes: &[u8]) -> u32 {
     let mut crc = crc32fast::Hasher::new();
     crc.update(key.as_bytes());
-    crc.update(record);
+    crc.update(bytes);
     crc.finalize()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    lock::{Key, NodeId},
+    lock::{Key, NodeId, Stamp},
     store::contract::Stored,
 };
 
@@ -24,6 +24,8 @@ pub enum Entry {
     Standing(NodeId, Option<Vec<u8>>),
     /// The standings so far came from a log with entries that could not be read. A new one ends that.
     Damaged,
+    /// The copy with this stamp has grown by this piece, which has its new stamp and time.
+    Appended(Key, Stamp, Stored),
 }
 
 /// What the entries of one partition come to.
@@ -45,6 +47,11 @@ impl Saved {
             Entry::Damaged => self.damaged = true,
             Entry::Record(key, Some(stored)) => drop(self.records.insert(key, stored)),
             Entry::Record(key, None) => drop(self.records.remove(&key)),
+            Entry::Appended(key, to, Stored { stamp, at, body }) => {
+                if let Some(copy) = self.records.get_mut(&key).filter(|copy| copy.stamp == to) {
+                    *copy = copy.appended(body.bytes().into(), stamp, at);
+                }
+            }
             Entry::Standing(node, Some(bytes)) => drop(self.standings.insert(node, bytes)),
             Entry::Standing(node, None) => drop(self.standings.remove(&node)),
         }

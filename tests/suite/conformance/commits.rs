@@ -129,15 +129,17 @@ impl Commits {
             let key: Key = key.parse().unwrap();
             let current = model.table().get(&key).map(|stored| stored.stamp);
             let false_belief = self.rng.choice([None, Some(Stamp(5))]).unwrap();
+            let expected = if self.one_in(5) {
+                false_belief
+            } else {
+                current
+            };
             let change = Change {
-                expected: if self.one_in(5) {
-                    false_belief
-                } else {
-                    current
-                },
-                write: match self.rng.u8(..5) {
+                expected,
+                write: match self.rng.u8(..9) {
                     0 => Write::Nothing,
                     1 => Write::Delete,
+                    2..6 if expected.is_some() => Write::Append(self.body(is_big)),
                     _ => Write::Put(self.body(is_big)),
                 },
                 group: self.rng.u32(..groups),

@@ -69,7 +69,7 @@ async fn count_up(node: NodeId, backend: &Backend) -> Vec<(Stamp, u64)> {
                 assert_eq!(left.current, right.current);
                 let current = left.current.as_ref().unwrap();
                 expected = Some(current.stamp);
-                count = u64::from_be_bytes(current.body[..].try_into().unwrap());
+                count = u64::from_be_bytes(current.body.bytes()[..].try_into().unwrap());
             }
             half => panic!("{half:?}"),
         }

@@ -227,9 +227,10 @@ impl Trial<'_> {
                 found.extend(page.records);
                 cursor = page.cursor;
             }
-            let expected = self.model.table().scan(prefix, "", usize::MAX).records;
+            let all = self.model.table().records();
+            let expected = all.filter(|(key, _)| key.starts_with(prefix));
             assert!(
-                found.into_iter().eq(expected),
+                found.iter().eq(expected),
                 "the records under {prefix:?} differ"
             );
         }

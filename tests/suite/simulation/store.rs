@@ -22,7 +22,11 @@ use tokio::{
 
 use super::exceptions::Exceptions;
 
-const CAPABILITIES: Capabilities = Capabilities { shared: true };
+/// Its records are all small, so it has most of them appended to.
+const CAPABILITIES: Capabilities = Capabilities {
+    appends_from: 100,
+    ..Capabilities::SHARED
+};
 pub const START: StoreTime = StoreTime::from_micros(1_800_000_000_000_000);
 
 /// The partitions, and the links of all nodes to them.

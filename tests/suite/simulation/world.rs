@@ -264,6 +264,7 @@ fn acquire(ask: &Ask) -> Acquire {
         pick: ask.pick,
         priority: ask.priority,
         supersede: ask.supersede,
+        account: None,
     };
     Acquire {
         claim,
@@ -271,6 +272,7 @@ fn acquire(ask: &Ask) -> Acquire {
         wait: ask.wait,
         ticket: None,
         keep_place: ask.keep_place,
+        quota: Default::default(),
     }
 }
 

@@ -1,0 +1,41 @@
+//! Lets long pieces of work through a few at a time, so that short ones never queue behind many.
+//!
+//! A thread runs the tasks that are ready in turn. A thousand that each take a millisecond would
+//! hold up a renewal for a second, at each of its steps.
+
+use std::time::Duration;
+
+use tokio::{sync::Semaphore, task::yield_now};
+
+/// How much such work is let through, before everything else that is ready has had its turn.
+const ROUND: Duration = Duration::from_micros(500);
+/// Anything shorter is like a plain request.
+const SHORT: Duration = Duration::from_micros(40);
+
+/// A queue for long pieces of work. It has one permit for each microsecond.
+pub struct Pace(Semaphore);
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self(Semaphore::new(ROUND.as_micros() as usize))
+    }
+}
+
+impl Pace {
+    /// Returns when it is the turn of work that takes about `length`.
+    pub async fn before(&self, length: Duration) {
+        if length > SHORT {
+            // Boxed, so that the many short requests do not carry room for it.
+            Box::pin(self.queue(length)).await;
+        }
+    }
+
+    /// The same however short it is, for work that thousands of tasks get at once.
+    pub async fn queue(&self, length: Duration) {
+        let _permits = self
+            .0
+            .acquire_many(length.min(ROUND).as_micros() as u32)
+            .await;
+        yield_now().await;
+    }
+}
