@@ -13,8 +13,12 @@ pub async fn compare() {
         let other = Server::build_of_latchd(&baseline, store, nodes, &[]);
         <[_; 2]>::from(tokio::join!(Server::latchd(store, nodes, &[]), other))
     };
-    println!("| This build ÷ the other | cycles/s | CPU/cycle |\n|---|--:|--:|");
+    println!("| This build ÷ the other | cycles/s | its CPU/cycle | Redis's |\n|---|--:|--:|--:|");
     for store in [Store::File, Store::Redis, Store::Memory] {
+        let rows = ["spread", "solo", "hot", "sets of 100"];
+        if !rows.iter().any(|row| wanted(&format!("{store}, {row}"))) {
+            continue;
+        }
         let servers = pair(store, 1).await;
         for (name, shape) in SHAPES {
             row(&format!("{store}, {name}"), async |turn| {
@@ -27,15 +31,13 @@ pub async fn compare() {
         })
         .await;
     }
-    let servers = pair(Store::Redis, 3).await;
-    row("redis, hot over 3 nodes", async |turn| {
-        Shape::Hot(64).run(&servers[turn]).await
-    })
-    .await;
-    row("redis, spread over 3 nodes", async |turn| {
-        Shape::Spread.run(&servers[turn]).await
-    })
-    .await;
+    for (name, shape) in [("hot", Shape::Hot(64)), ("spread", Shape::Spread)] {
+        let title = format!("redis, {name} over 3 nodes");
+        if wanted(&title) {
+            let servers = pair(Store::Redis, 3).await;
+            row(&title, async |turn| shape.run(&servers[turn]).await).await;
+        }
+    }
     println!();
 }
 
@@ -44,11 +46,14 @@ async fn row(title: &str, run: impl AsyncFnMut(usize) -> Outcome) {
         let [own, other] = in_turns(title, 2, run).await[..] else {
             unreachable!()
         };
-        let cpu = |outcome: Outcome| outcome.cpu_per_cycle.map(micros).iter().sum::<f64>();
+        let cpu = |part: usize| micros(own.cpu_per_cycle[part]) / micros(other.cpu_per_cycle[part]);
+        let redis = Some(cpu(1))
+            .filter(|ratio| ratio.is_finite())
+            .map_or(String::new(), |ratio| format!("{ratio:.2}"));
         println!(
-            "| {title} | {:.2} | {:.2} |",
+            "| {title} | {:.2} | {:.2} | {redis} |",
             own.rate / other.rate,
-            cpu(own) / cpu(other)
+            cpu(0)
         );
     }
 }

@@ -63,8 +63,8 @@ impl Draft {
     }
 
     /// The record, once the draft is done with.
-    pub fn into_record(self) -> Record {
-        self.record
+    pub fn take_record(&mut self) -> Record {
+        std::mem::take(&mut self.record)
     }
 
     /// Whether it needs writing.

@@ -176,7 +176,7 @@ async fn wanted(
 fn if_taken(key: Key, stored: &Stored, now: StoreTime, ahead_of_wall: i64) -> Option<KeyState> {
     let mut draft = Draft::new(key.clone(), stored.decode().ok()?, NodeId::default(), now);
     draft.drop_stale();
-    let record = draft.into_record();
+    let record = draft.take_record();
     let waiting = record.waiting();
     let holders = record.holders.into_vec();
     (!holders.is_empty()).then_some(KeyState {

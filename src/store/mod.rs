@@ -21,6 +21,7 @@ mod table;
 mod wire;
 
 pub use self::{
+    awake::give_way,
     body::Body,
     contract::{
         Backend, Capabilities, Change, ClockSetting, Commit, Epoch, FORMAT_VERSION, Header,

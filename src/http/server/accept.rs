@@ -5,11 +5,12 @@ use std::{sync::Arc, time::Duration};
 use hyper_util::server::graceful::GracefulShutdown;
 use tokio::{
     net::{TcpListener, TcpStream},
+    task::JoinSet,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{lane::Lane, room::Room};
+use super::{lane::Lane, room::Room, vigil::Vigil};
 use crate::http::{app::App, middleware, router::router};
 
 /// How long requests in progress get at shutdown. The store answers them all within this time.
@@ -24,12 +25,22 @@ pub async fn serve(
 ) {
     let router = router(app.clone());
     let room = Arc::new(Room::new(app.limits.max_connections));
+    let vigil = Arc::new(Vigil::default());
     let lane = |crowded| {
         let stack = middleware::stack(router.clone(), app.clone(), crowded);
-        Arc::new(Lane::new(&app, stack, tls.clone(), room.clone(), crowded))
+        Arc::new(Lane::new(
+            &app,
+            stack,
+            tls.clone(),
+            room.clone(),
+            vigil.clone(),
+            crowded,
+        ))
     };
     let (roomy_lane, crowded_lane) = (lane(false), lane(true));
     let connections = GracefulShutdown::new();
+    let mut tasks = JoinSet::new();
+    tasks.spawn(async move { vigil.keep().await });
 
     let accept = async {
         loop {

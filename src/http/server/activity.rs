@@ -11,6 +11,8 @@ use std::{
 use futures_util::task::AtomicWaker;
 use tokio::sync::Notify;
 
+use super::vigil::Vigil;
+
 /// Each phase has its own time limit.
 #[derive(Clone, Copy)]
 pub enum Phase {
@@ -35,12 +37,20 @@ pub struct Activity {
     unflushed: AtomicBool,
     flushed: AtomicWaker,
     phase_changed: Notify,
+    vigil: Arc<Vigil>,
 }
 
 /// Keeps its connection busy until it is dropped.
 pub struct Busy(Arc<Activity>);
 
 impl Activity {
+    pub fn new(vigil: Arc<Vigil>) -> Self {
+        Self {
+            vigil,
+            ..Self::default()
+        }
+    }
+
     pub fn phase(&self) -> Phase {
         if self.requests.load(Relaxed) > 0 {
             Phase::Busy
@@ -124,5 +134,6 @@ impl Drop for Busy {
     fn drop(&mut self) {
         self.0.requests.fetch_sub(1, Relaxed);
         self.0.phase_changed.notify_one();
+        self.0.vigil.note_reply();
     }
 }

@@ -21,6 +21,7 @@ use super::{
     exchange::exchange,
     room::Room,
     socket::{Socket, Stream},
+    vigil::Vigil,
 };
 use crate::http::{app::App, middleware::Stack};
 
@@ -36,6 +37,7 @@ pub struct Lane<S> {
     stack: S,
     tls: Option<TlsAcceptor>,
     room: Arc<Room>,
+    vigil: Arc<Vigil>,
     idle_timeout: Duration,
     header_timeout: Duration,
     body_timeout: Duration,
@@ -48,6 +50,7 @@ impl<S: Stack> Lane<S> {
         stack: S,
         tls: Option<TlsAcceptor>,
         room: Arc<Room>,
+        vigil: Arc<Vigil>,
         crowded: bool,
     ) -> Self {
         let header_timeout = if crowded {
@@ -74,6 +77,7 @@ impl<S: Stack> Lane<S> {
             stack,
             tls,
             room,
+            vigil,
             idle_timeout: app.limits.idle_timeout,
             header_timeout,
             body_timeout: app.limits.body_timeout,
@@ -91,7 +95,7 @@ impl<S: Stack> Lane<S> {
     }
 
     async fn serve_to_the_end(&self, tcp: TcpStream, shutdown: Watcher) {
-        let activity = Arc::new(Activity::default());
+        let activity = Arc::new(Activity::new(self.vigil.clone()));
         let (socket, stream) = Socket::share(tcp, activity.clone());
         // Dropping hyper's future drops the handler's, which takes a waiter out of the queue.
         let ended_well = tokio::select! {

@@ -10,5 +10,6 @@ mod exchange;
 mod lane;
 mod room;
 mod socket;
+mod vigil;
 
 pub use self::accept::serve;

@@ -6,7 +6,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, map::RawEntryApiV1};
 
 use super::timers::{Timer, Timers, Urgency};
 use crate::{
@@ -54,7 +54,7 @@ struct Entry {
     postponed: bool,
     /// Waiters on this node and on another want the key.
     is_contested: bool,
-    /// The deadline of this node's delegate.
+    /// The deadline of this node's delegate, as of its last commit.
     shown_until: Option<StoreTime>,
     /// How many compares have been lost in a row.
     losses: u8,
@@ -84,6 +84,8 @@ pub struct Interest {
     pub postponed: bool,
     /// And one if another node falls silent.
     pub is_contested: bool,
+    /// The deadline of this node's delegate.
+    pub shown_until: Option<StoreTime>,
 }
 
 impl Cache {
@@ -164,7 +166,7 @@ impl Cache {
 
         let access = std::mem::take(&mut entry.access);
         if access == Access::InFlight {
-            entry.losses = 0;
+            (entry.losses, entry.shown_until) = (0, interest.shown_until);
         }
         if entry.due && access != Access::Free {
             self.due.push_back(key.clone());
@@ -192,12 +194,6 @@ impl Cache {
 
     pub fn shown_until(&self, key: &Key) -> Option<StoreTime> {
         self.entries.get(key)?.shown_until
-    }
-
-    pub fn set_shown_until(&mut self, key: &Key, time: Option<StoreTime>) {
-        if let Some(entry) = self.entries.get_mut(key) {
-            entry.shown_until = time;
-        }
     }
 
     /// Every guess.
@@ -343,8 +339,10 @@ impl Cache {
 
     /// Makes an entry if there is none.
     fn position(&mut self, key: &Key) -> usize {
-        let known = self.entries.get_index_of(key);
-        known.unwrap_or_else(|| self.entries.insert_full(key.clone(), Entry::default()).0)
+        let entry = self.entries.raw_entry_mut_v1().from_key(key);
+        let position = entry.index();
+        entry.or_insert_with(|| (key.clone(), Entry::default()));
+        position
     }
 
     fn mark_due_where(&mut self, matches: impl Fn(&mut Entry) -> bool) {

@@ -64,6 +64,17 @@ impl Inbox {
             .map(|request| &**request)
     }
 
+    /// How many keys the requests have that can be decided now, or about `enough` if that is less.
+    pub fn keys_ready(&self, enough: usize) -> usize {
+        let (mut keys, mut requests) = (0, self.ready());
+        while keys < enough
+            && let Some(request) = requests.next()
+        {
+            keys += request.keys.len();
+        }
+        keys
+    }
+
     pub fn has_ready(&self, lane: Lane) -> bool {
         !self.ready[lane as usize].is_empty()
     }

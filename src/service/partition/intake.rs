@@ -104,7 +104,7 @@ impl Intake<'_> {
                 self.carry_out(decision, positions[0], &written);
             }
         }
-        for (draft, has_lost) in batch.drafts.into_iter().zip(has_lost) {
+        for (draft, has_lost) in batch.drafts.iter_mut().zip(has_lost) {
             if !has_lost {
                 self.keep_decoded(draft);
             }
@@ -198,7 +198,7 @@ impl Intake<'_> {
             self.inbox.unblock_all();
         }
         self.keep(&key, stored, &record);
-        let draft = Draft::new(
+        let mut draft = Draft::new(
             key,
             record,
             self.config.identity.id,
@@ -207,7 +207,7 @@ impl Intake<'_> {
         if self.concerns_waiters(&draft) {
             self.cache.mark_due(draft.key());
         }
-        self.keep_decoded(draft);
+        self.keep_decoded(&mut draft);
     }
 
     /// What `write` has made of a record, if this node can tell.
@@ -251,7 +251,7 @@ impl Intake<'_> {
     }
 
     /// For a draft that is just what the cache now has of its key. A small one is not worth the room.
-    fn keep_decoded(&mut self, draft: Draft) {
+    fn keep_decoded(&mut self, draft: &mut Draft) {
         let may_be_large = draft.record().holders.len() > 1 || draft.record().patched > 0;
         let guess = may_be_large
             .then(|| self.cache.guess(draft.key()))
@@ -261,7 +261,7 @@ impl Intake<'_> {
                 draft.record().holders.len() > 20 || stored.decode().as_ref() == Ok(draft.record())
             );
             let (key, stamp) = (draft.key().clone(), stored.stamp);
-            self.cache.keep_decoded(&key, stamp, draft.into_record());
+            self.cache.keep_decoded(&key, stamp, draft.take_record());
         }
     }
 
@@ -308,9 +308,6 @@ impl Intake<'_> {
             stamp,
             at,
         );
-        let delegate = draft.record().delegate_of(self.config.identity.id);
-        self.cache
-            .set_shown_until(draft.key(), delegate.map(|own| own.deadline));
         self.keep(draft.key(), stored, draft.record());
     }
 

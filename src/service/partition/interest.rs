@@ -66,6 +66,7 @@ pub fn interest_in(
         },
         postponed,
         is_contested,
+        shown_until: record.delegate_of(node).map(|own| own.deadline),
     }
 }
 

@@ -320,7 +320,7 @@ impl Machine {
         let mut batch = Batch::new(
             self.session.now(),
             commit.not_before,
-            self.inbox.len().min(BATCH_SIZE),
+            self.inbox.keys_ready(BATCH_SIZE),
         );
         batch.audience = match commit.with_events {
             true if self.session.has_notices() => Audience::AllNodes,

@@ -21,10 +21,10 @@ local COMMIT = '>c8I8I8I8I8I8I8I8I8i8I8I8I4I4c16BBBBBB'
 local RECEIPT = '>I8I8I8I8I8I8I8I8I8i8c16BBB'
 local HEADER, HEADER_SIZE = '>c2I8I8I8I8i8I8I8I8Bc24c12c16I4', 123
 local MARK, MARK_SIZE = '>c8I8I8', 24
-local ROLL, VALUE = '>BI8I4', '>I8I8I3I3I4I7'
-local APPEND, DELETE, LARGE_VALUE = 65, 45, 4096
+local ROLL, VALUE = '>BI8I4', '>I8I8I3I7'
+local A, LARGE_VALUE = 65, 4096
 local NO_SECRET = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
-local sub, max = string.sub, math.max
+local byte, sub, max = string.byte, string.sub, math.max
 
 local hash, identity, groups = KEYS[1], ARGV[2], ARGV[5]
 local node, known_id, known_epoch, known_roll, random, seen, known_mark, not_before, not_after,
@@ -162,26 +162,28 @@ if epoch == known_epoch and roll_version == known_roll and (mark or known_mark =
   local opens, floor, members_size = 0, 0, 0
   if ARGV[6] ~= '' then opens, floor, members_size = struct.unpack(ROLL, ARGV[6]) end
   stamp = max(last + 1, now, floor)
-  local function prefix(number, size) return struct.pack(VALUE, stamp, now, 0, number, size, stamp + now + number) end
-  local first, deletes, leaves_mark = prefix(0, 0), {}, n == 0
+  local prefix, deletes, leaves_mark = struct.pack(VALUE, stamp, now, 0, stamp + now), {}, n == 0
+  local function put_after(key, earlier_value, number, size, rest)
+    put(field_of(key, number), earlier_value)
+    put(key, struct.pack(VALUE .. 'c1I3I4', stamp, now, 0, stamp + now + number + 1, 'A', number + 1,
+      size + #earlier_value) .. rest)
+  end
   for i = 1, n do
     local write = ARGV[7 + 2 * n + i]
     if write ~= '' and not (lost_groups and lost_groups[sub(groups, 5 * i - 4, 5 * i - 1)]) then
-      local key, old, how, number, size = ARGV[7 + i], values[i + 1], string.byte(write), 0, 0
-      if old then number, size = earlier(old) end
-      if how == APPEND then
-        put(field_of(key, number), old)
-        put(key, prefix(number + 1, size + #old) .. sub(write, 2))
+      local key, old, number, size = ARGV[7 + i], values[i + 1], 0, 0
+      if old and byte(old, 27) == A then number, size = earlier(old) end
+      if old and write ~= '-' and byte(write) == A then
+        put_after(key, old, number, size, sub(write, 2))
       else
         if number > 0 then on_earlier('HDEL', key, number) end
-        if how == DELETE then
+        if write == '-' then
           deletes[#deletes + 1] = key
         elseif #write <= LARGE_VALUE then
-          put(key, first .. sub(write, 2))
+          puts[count + 1], puts[count + 2], count = key, prefix .. write, count + 2
         else
           -- A compare or a scan then copies only an empty last value.
-          put(field_of(key, 0), first .. sub(write, 2))
-          put(key, prefix(1, #write))
+          put_after(key, prefix .. write, 0, 0, '')
         end
       end
       leaves_mark = true

@@ -2,9 +2,10 @@
 
 -- How many values come before this one, and their size. Format version 1 has one value.
 local function earlier(value)
-  local zeros, count, size = 1, 0, 0
-  if #value >= 26 then zeros, count, size = struct.unpack('>I3I3I4', value, 17) end
-  if zeros == 0 then return count, size end
+  if #value >= 34 then
+    local zeros, _, letter, count, size = struct.unpack('>I3c7c1I3I4', value, 17)
+    if zeros == 0 and letter == 'A' then return count, size end
+  end
   return 0, 0
 end
 

@@ -1,9 +1,9 @@
 //! The bytes of one record in the hash, and their checksums.
 //!
-//! A value is its stamp, its time, three zeros, the number of values before it and their size, the
-//! sum of the stamp, the time and that number, a CRC-32 of the key and the bytes, and the bytes. The
-//! script writes what comes before the CRC. In format version 1 the record followed the time at
-//! once, and no record starts with three zeros.
+//! A value is its stamp, its time, three zeros and the sum of those numbers; then `P`, a CRC-32 of the
+//! key and the bytes, and the bytes. The script writes what comes before the letter. One that follows
+//! others has `A`, their number and their size in place of `P`, and that number is in its sum too.
+//! In format version 1 the record followed the time at once, and no record starts with three zeros.
 //!
 //! To append is to move the key's value to a field of its own, and put a new one in its place.
 
@@ -26,7 +26,7 @@ struct Piece<'a> {
     stamp: Stamp,
     at: StoreTime,
     number: usize,
-    earlier_bytes: usize,
+
     bytes: &'a [u8],
 }
 
@@ -40,11 +40,11 @@ pub fn seal(how: u8, key: &Key, bytes: &[u8], sealed: &mut Vec<u8>) {
 
 /// The size of the whole record whose last value this is, and whether it has others.
 pub fn measure(value: &[u8]) -> (usize, bool) {
-    let mut sizes = unreserved(value).and_then(|value| value.get(16..26)?.strip_prefix(&[0; 3]));
-    let (number, earlier_bytes) = sizes
-        .as_mut()
-        .map_or((0, 0), |sizes| (sizes.get_uint(3), sizes.get_u32()));
-    (value.len() + earlier_bytes as usize, number > 0)
+    let rest = unreserved(value).and_then(|value| value.get(16..)?.strip_prefix(&[0; 3])?.get(7..));
+    let (number, earlier_bytes) = rest
+        .and_then(|mut rest| place(&mut rest))
+        .unwrap_or_default();
+    (value.len() + earlier_bytes, number > 0)
 }
 
 /// Reads what `whole` in `value.lua` returns, if there is a record.
@@ -69,14 +69,10 @@ fn join(key: &Key, values: &[Value]) -> Option<Stored> {
         _ => None,
     };
     let Piece {
-        stamp,
-        at,
-        earlier_bytes,
-        bytes,
-        ..
+        stamp, at, bytes, ..
     } = piece(values.len().checked_sub(1)?)?;
     if values.len() == 1 {
-        return (earlier_bytes == 0).then(|| Stored {
+        return Some(Stored {
             stamp,
             at,
             body: bytes.into(),
@@ -90,15 +86,16 @@ fn join(key: &Key, values: &[Value]) -> Option<Stored> {
 fn read<'a>(key: &Key, value: &'a [u8]) -> Option<Piece<'a>> {
     let mut bytes = unreserved(value)?;
     let (stamp, at) = (bytes.try_get_u64().ok()?, bytes.try_get_u64().ok()?);
-    let (mut number, mut earlier_bytes) = (0, 0);
-    let has_sum = bytes.get(3..17).is_some_and(|mut fields| {
-        let (number, _, sum) = (fields.get_uint(3), fields.get_u32(), fields.get_uint(7));
-        stamp.checked_add(at) == sum.checked_sub(number)
+    let mut after_sum = bytes.get(10..).unwrap_or_default();
+    let place = place(&mut after_sum);
+    let has_sum = place.is_some_and(|(number, _)| {
+        stamp.checked_add(at) == (&bytes[3..10]).get_uint(7).checked_sub(number as u64)
     });
+    let mut number = 0;
     // Either is enough to tell the format, so that damage to one cannot pass for format version 1.
     if bytes.starts_with(&[0; 3]) || has_sum {
-        bytes = bytes.strip_prefix(&[0; 3]).filter(|_| has_sum)?;
-        (number, earlier_bytes, _) = (bytes.get_uint(3), bytes.get_u32(), bytes.get_uint(7));
+        (number, _) = place.filter(|_| has_sum && bytes.starts_with(&[0; 3]))?;
+        bytes = after_sum;
         // What stands in for a large value has neither bytes nor a CRC.
         let is_stand_in = number == 1 && bytes.is_empty();
         if !is_stand_in && bytes.try_get_u32().ok()? != checksum(key, bytes) {
@@ -108,10 +105,21 @@ fn read<'a>(key: &Key, value: &'a [u8]) -> Option<Piece<'a>> {
     Some(Piece {
         stamp: Stamp(stamp),
         at: StoreTime::from_micros(at),
-        number: number as usize,
-        earlier_bytes: earlier_bytes as usize,
+        number,
         bytes,
     })
+}
+
+/// Takes off how many values come before this one, and their size.
+fn place(bytes: &mut &[u8]) -> Option<(usize, usize)> {
+    match bytes.try_get_u8().ok()? {
+        b'P' => Some((0, 0)),
+        b'A' => Some((
+            bytes.try_get_uint(3).ok()? as usize,
+            bytes.try_get_u32().ok()? as usize,
+        )),
+        _ => None,
+    }
 }
 
 fn unreserved(value: &[u8]) -> Option<&[u8]> {
