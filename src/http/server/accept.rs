@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hyper_util::server::graceful::GracefulShutdown;
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::watch,
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -38,7 +38,7 @@ pub async fn serve(
         ))
     };
     let (roomy_lane, crowded_lane) = (lane(false), lane(true));
-    let connections = GracefulShutdown::new();
+    let connections = watch::Sender::new(());
     let mut tasks = JoinSet::new();
     tasks.spawn(async move { vigil.keep().await });
 
@@ -52,7 +52,7 @@ pub async fn serve(
             } else {
                 &roomy_lane
             };
-            let (lane, watcher) = (lane.clone(), connections.watcher());
+            let (lane, watcher) = (lane.clone(), connections.subscribe());
             tokio::spawn(async move {
                 lane.serve(tcp, watcher).await;
                 drop(seat);
@@ -64,7 +64,8 @@ pub async fn serve(
         () = shutdown => {}
     }
     drop(listener);
-    let drain = async { tokio::join!(app.service.shut_down(), connections.shutdown()) };
+    connections.send_replace(());
+    let drain = async { tokio::join!(app.service.shut_down(), connections.closed()) };
     timeout(DRAIN, drain).await.ok();
 }
 

@@ -1,16 +1,17 @@
 //! Serves one connection, by the rules of its lane. The crowded lane has the last tenth of the
 //! connections, which are kept short, and the roomy lane has the rest.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::{conn::auto::Builder, graceful::Watcher},
+    server::conn::auto::Builder,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
+    sync::watch,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
@@ -20,6 +21,7 @@ use super::{
     bare_errors::WithProblems,
     exchange::exchange,
     room::Room,
+    seldom::seldom,
     socket::{Socket, Stream},
     vigil::Vigil,
 };
@@ -31,6 +33,9 @@ const CROWDED_LIFE: Duration = Duration::from_secs(4);
 const CROWDED_HEADER_TIMEOUT: Duration = Duration::from_millis(500);
 /// How often the phase of a lively connection is looked at, so that a request sets no timer.
 const PHASE_CHECK: Duration = Duration::from_millis(100);
+
+/// It changes when the server stops, which then waits for every one to be dropped.
+type Shutdown = watch::Receiver<()>;
 
 pub struct Lane<S> {
     http: Builder<TokioExecutor>,
@@ -85,7 +90,7 @@ impl<S: Stack> Lane<S> {
         }
     }
 
-    pub async fn serve(&self, tcp: TcpStream, shutdown: Watcher) {
+    pub async fn serve(&self, tcp: TcpStream, shutdown: Shutdown) {
         if self.crowded {
             let serving = Box::pin(self.serve_to_the_end(tcp, shutdown));
             timeout(CROWDED_LIFE, serving).await.ok();
@@ -94,15 +99,24 @@ impl<S: Stack> Lane<S> {
         }
     }
 
-    async fn serve_to_the_end(&self, tcp: TcpStream, shutdown: Watcher) {
+    async fn serve_to_the_end(&self, tcp: TcpStream, shutdown: Shutdown) {
         let activity = Arc::new(Activity::new(self.vigil.clone()));
         let (socket, stream) = Socket::share(tcp, activity.clone());
+        let given_up = async {
+            tokio::select! {
+                biased;
+                () = socket.hung_up() => {}
+                () = self.overstayed(&activity, &socket) => {}
+            }
+        };
         // Dropping hyper's future drops the handler's, which takes a waiter out of the queue.
-        let ended_well = tokio::select! {
-            biased;
-            ended_well = self.handshake_and_answer(stream, &activity, shutdown) => ended_well,
-            () = socket.hung_up() => return,
-            () = self.overstayed(&activity, &socket) => return,
+        let ended_well = {
+            let given_up = pin!(given_up);
+            tokio::select! {
+                biased;
+                ended_well = self.handshake_and_answer(stream, &activity, shutdown) => ended_well,
+                () = seldom(given_up) => return,
+            }
         };
         if !ended_well || activity.is_body_unread() {
             let lingering = socket.linger(self.header_timeout);
@@ -115,7 +129,7 @@ impl<S: Stack> Lane<S> {
         &self,
         stream: Stream,
         activity: &Arc<Activity>,
-        shutdown: Watcher,
+        shutdown: Shutdown,
     ) -> bool {
         let Some(tls) = &self.tls else {
             return self.answer(stream, activity, shutdown).await;
@@ -130,14 +144,20 @@ impl<S: Stack> Lane<S> {
         .await
     }
 
-    async fn answer<T>(&self, stream: T, activity: &Arc<Activity>, shutdown: Watcher) -> bool
+    async fn answer<T>(&self, stream: T, activity: &Arc<Activity>, mut shutdown: Shutdown) -> bool
     where
         T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let io = TokioIo::new(WithProblems::new(stream));
         let service = service_fn(|request| exchange(self.stack.clone(), activity, request));
-        let connection = self.http.serve_connection(io, service);
-        shutdown.watch(connection).await.is_ok()
+        let mut connection = pin!(self.http.serve_connection(io, service));
+        let stopping = pin!(shutdown.changed());
+        tokio::select! {
+            biased;
+            outcome = &mut connection => return outcome.is_ok(),
+            _ = seldom(stopping) => connection.as_mut().graceful_shutdown(),
+        }
+        connection.await.is_ok()
     }
 
     /// Resolves when the connection has been in one phase for too long.

@@ -9,6 +9,7 @@ mod bodies;
 mod exchange;
 mod lane;
 mod room;
+mod seldom;
 mod socket;
 mod vigil;
 

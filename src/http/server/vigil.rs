@@ -29,18 +29,16 @@ impl Vigil {
 
     pub async fn keep(&self) {
         let mut is_eager = false;
-        let eagerness = std::env::var("EAGER")
-            .map_or(EAGERNESS, |us| Duration::from_micros(us.parse().unwrap()));
         loop {
             let since = Instant::now();
-            while is_eager && since.elapsed() < eagerness {
+            while is_eager && since.elapsed() < EAGERNESS {
                 // This polls the sockets, with no wait.
                 yield_now().await;
                 is_eager = !self.has_replied.load(Relaxed) && give_way();
             }
             self.replied.notified().await;
             self.has_replied.store(false, Relaxed);
-            is_eager = since.elapsed() < eagerness;
+            is_eager = since.elapsed() < EAGERNESS;
         }
     }
 }
