@@ -154,7 +154,7 @@ impl Intake<'_> {
         }
     }
 
-    /// Notices are hints: the compare, the refresh and the deadlines find whatever they miss.
+    /// Notices are hints: the compare, the polls and the deadlines find whatever they miss.
     pub fn notice(&mut self, notice: &Notice) {
         let Some((heading, notes)) = notes::read(&notice.notes) else {
             return;
