@@ -37,7 +37,7 @@ pub enum Heavy {
     History,
     #[strum(to_string = "300 clients queue for a pool of 1,000")]
     Pool,
-    #[strum(to_string = "100 clients cycle sets of 1,000 long keys")]
+    #[strum(to_string = "50 clients cycle sets of 1,000 long keys")]
     LongSets,
 }
 
@@ -289,7 +289,7 @@ async fn long_sets(server: &Server) -> String {
     let body = |client| {
         json!({"keys": keys(&format!("{client:0>500}"), 1000), "lease": lease(client)}).to_string()
     };
-    let (bodies, owner): (Vec<_>, _) = ((0..100).map(body).collect(), "x".repeat(1024));
+    let (bodies, owner): (Vec<_>, _) = ((0..50).map(body).collect(), "x".repeat(1024));
     let cycle = async |http: &mut Connection, client: usize| {
         http.ok(format_args!("POST /locks?owner={owner}"), &bodies[client])
             .await;

@@ -6,6 +6,7 @@
 //! With `default-features = false` the server is left out.
 
 pub mod api;
+pub mod awake;
 #[cfg(feature = "server")]
 pub mod cli;
 pub mod client;

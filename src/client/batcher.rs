@@ -23,9 +23,9 @@ use crate::api::{Call, Op, Span};
 
 /// The longest that a request holds up the next, so that a far or a stalled node adds little.
 const LONGEST_HOLD_UP: Duration = Duration::from_millis(10);
-/// This many calls leave as two requests, so that the client works on one while the node works on
-/// the other. Fewer would not pay for the second.
-const HALVED_FROM: usize = 48;
+/// This many calls pay for a second request in flight. Then the client works on one while the node
+/// works on the other.
+const WORTH_A_REQUEST: usize = 24;
 /// How long calls go one by one to a node that has declined a batch. It may be upgraded meanwhile.
 const DECLINED_FOR: Duration = Duration::from_secs(60);
 
@@ -43,13 +43,16 @@ struct Lane(Mutex<Queue>);
 #[derive(Default)]
 struct Queue {
     calls: VecDeque<Queued>,
-    has_sender: bool,
+    senders: usize,
+    /// How many of them have a request in flight.
+    busy_senders: usize,
     declined_until: Option<Moment>,
 }
 
-/// The one task that empties a lane.
+/// One of the two tasks that empty a lane.
 struct Sender {
     lane: Arc<Lane>,
+    is_busy: bool,
     done: bool,
 }
 
@@ -106,11 +109,13 @@ impl Batcher {
         let call = call.clone();
         let mut queue = lane.queue();
         queue.calls.push_back(Queued { call, answer });
-        let had_sender = std::mem::replace(&mut queue.has_sender, true);
+        let needs_sender = queue.senders <= usize::from(queue.calls.len() >= WORTH_A_REQUEST);
+        queue.senders += usize::from(needs_sender);
         drop(queue);
-        if !had_sender {
+        if needs_sender {
             let sender = Sender {
                 lane: lane.clone(),
+                is_busy: false,
                 done: false,
             };
             tokio::spawn(sender.run(self.node.clone()));
@@ -127,26 +132,32 @@ impl Lane {
 
 impl Sender {
     async fn run(mut self, node: Arc<Node>) {
-        while let Some([first, second]) = self.next_batches() {
-            let (first, second) = (first.send(node.clone()), second.send(node.clone()));
-            let mut sending = Box::pin(async { _ = tokio::join!(first, second) });
+        while let Some(batch) = self.next_batch() {
+            let mut sending = Box::pin(batch.send(node.clone()));
             if timeout(LONGEST_HOLD_UP, &mut sending).await.is_err() {
                 tokio::spawn(sending);
             }
         }
     }
 
-    fn next_batches(&mut self) -> Option<[Batch; 2]> {
+    fn next_batch(&mut self) -> Option<Batch> {
         let mut queue = self.lane.queue();
-        let count = queue.calls.len();
-        self.done = count == 0;
-        queue.has_sender = !self.done;
-        let sizes = if count < HALVED_FROM {
-            [count, 0]
+        queue.busy_senders -= usize::from(self.is_busy);
+        let (count, is_alone) = (queue.calls.len(), queue.busy_senders == 0);
+        // A few calls are left to the other sender, for when it is done.
+        self.done = count < if is_alone { 1 } else { WORTH_A_REQUEST };
+        if self.done {
+            queue.senders -= 1;
+            return None;
+        }
+        self.is_busy = true;
+        queue.busy_senders += 1;
+        let shares = if is_alone && count >= 2 * WORTH_A_REQUEST {
+            2
         } else {
-            [count.div_ceil(2); 2]
+            1
         };
-        (!self.done).then(|| sizes.map(|size| Batch::take(&mut queue.calls, size)))
+        Some(Batch::take(&mut queue.calls, count.div_ceil(shares)))
     }
 }
 
@@ -154,7 +165,11 @@ impl Drop for Sender {
     /// A runtime that shuts down drops its tasks, and the client may live on in another.
     fn drop(&mut self) {
         if !self.done {
-            let abandoned = std::mem::take(&mut *self.lane.queue());
+            let mut queue = self.lane.queue();
+            queue.senders -= 1;
+            queue.busy_senders -= usize::from(self.is_busy);
+            let abandoned = std::mem::take(&mut queue.calls);
+            drop(queue);
             drop(abandoned);
         }
     }

@@ -183,7 +183,8 @@ impl Token {
 
     fn covers(&self, key: &Key) -> bool {
         let mut prefixes = self.prefixes.iter();
-        prefixes.any(|prefix| key.starts_with(prefix.as_str()))
+        // With AVX-512, comparing an empty `String` takes hundreds of cycles, as it points at no page.
+        prefixes.any(|prefix| prefix.is_empty() || key.starts_with(prefix.as_str()))
     }
 
     fn is_same_as(&self, other: &Self) -> bool {

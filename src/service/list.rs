@@ -108,7 +108,8 @@ impl Lists {
             }
             holders += found.iter().map(|lock| lock.holders.len()).sum::<usize>();
             locks.extend(found);
-            has_room = locks.len() < query.page_size
+            // The last few keys of a page are not worth another fetch.
+            has_room = locks.len() + query.page_size / 16 < query.page_size
                 && holders < MOST_HOLDERS
                 && started.elapsed() < TIME_BUDGET;
             cursor.within = page.cursor.unwrap_or_default();

@@ -3,7 +3,7 @@
 //! A thread runs the tasks that are ready in turn. A thousand that each take a millisecond would
 //! hold up a renewal for a second, at each of its steps.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::Semaphore, task::yield_now};
 
@@ -13,11 +13,11 @@ const ROUND: Duration = Duration::from_micros(500);
 const SHORT: Duration = Duration::from_micros(40);
 
 /// A queue for long pieces of work. It has one permit for each microsecond.
-pub struct Pace(Semaphore);
+pub struct Pace(Arc<Semaphore>);
 
 impl Default for Pace {
     fn default() -> Self {
-        Self(Semaphore::new(ROUND.as_micros() as usize))
+        Self(Arc::new(Semaphore::new(ROUND.as_micros() as usize)))
     }
 }
 
@@ -32,10 +32,12 @@ impl Pace {
 
     /// The same however short it is, for work that thousands of tasks get at once.
     pub async fn queue(&self, length: Duration) {
-        let _permits = self
-            .0
-            .acquire_many(length.min(ROUND).as_micros() as u32)
-            .await;
-        yield_now().await;
+        let count = length.min(ROUND).as_micros() as u32;
+        let permits = self.0.clone().acquire_many_owned(count).await;
+        // In a task of its own, since hyper can poll a body twice in a row, which undoes a yield.
+        tokio::spawn(async move {
+            yield_now().await;
+            drop(permits);
+        });
     }
 }

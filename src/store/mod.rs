@@ -2,7 +2,6 @@
 //!
 //! [`Store`] is the contract, and [`Model`] is the same contract as code.
 
-mod awake;
 mod body;
 mod clock;
 mod contract;
@@ -21,7 +20,6 @@ mod table;
 mod wire;
 
 pub use self::{
-    awake::give_way,
     body::Body,
     contract::{
         Backend, Capabilities, Change, ClockSetting, Commit, Epoch, FORMAT_VERSION, Header,

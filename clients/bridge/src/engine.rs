@@ -37,6 +37,7 @@ impl Engine {
         };
         let outbox = engine.outbox.clone();
         runtime.spawn(async move { outbox.serve().await });
+
         let thread = thread::Builder::new().name("latchd".into());
         thread.spawn(move || runtime.block_on(dropped))?;
         Ok(engine)

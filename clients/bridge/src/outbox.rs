@@ -1,7 +1,8 @@
 //! Where the host's steps wait for the engine.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use latchd::awake::Vigil;
 use tokio::sync::Notify;
 
 type Step = Box<dyn FnOnce() + Send>;
@@ -24,8 +25,12 @@ impl Outbox {
 
     /// The engine's end. It never returns.
     pub async fn serve(&self) {
+        let vigil = Arc::new(Vigil::default());
+        let kept = vigil.clone();
+        tokio::spawn(async move { kept.keep().await });
         loop {
             self.sent.notified().await;
+            vigil.note_work();
             let steps = std::mem::take(&mut *self.steps());
             steps.into_iter().for_each(|step| step());
         }

@@ -10,8 +10,11 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{lane::Lane, room::Room, vigil::Vigil};
-use crate::http::{app::App, middleware, router::router};
+use super::{lane::Lane, room::Room};
+use crate::{
+    awake::Vigil,
+    http::{app::App, middleware, router::router},
+};
 
 /// How long requests in progress get at shutdown. The store answers them all within this time.
 const DRAIN: Duration = Duration::from_secs(3);

@@ -11,7 +11,7 @@ use std::{
 use futures_util::task::AtomicWaker;
 use tokio::sync::Notify;
 
-use super::vigil::Vigil;
+use crate::awake::Vigil;
 
 /// Each phase has its own time limit.
 #[derive(Clone, Copy)]
@@ -134,6 +134,6 @@ impl Drop for Busy {
     fn drop(&mut self) {
         self.0.requests.fetch_sub(1, Relaxed);
         self.0.phase_changed.notify_one();
-        self.0.vigil.note_reply();
+        self.0.vigil.note_work();
     }
 }

@@ -23,9 +23,11 @@ use super::{
     room::Room,
     seldom::seldom,
     socket::{Socket, Stream},
-    vigil::Vigil,
 };
-use crate::http::{app::App, middleware::Stack};
+use crate::{
+    awake::Vigil,
+    http::{app::App, middleware::Stack},
+};
 
 /// How long a connection can live when it is one of the last that the server can take.
 const CROWDED_LIFE: Duration = Duration::from_secs(4);

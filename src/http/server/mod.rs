@@ -11,6 +11,5 @@ mod lane;
 mod room;
 mod seldom;
 mod socket;
-mod vigil;
 
 pub use self::accept::serve;

@@ -3,13 +3,15 @@
 //! Small requests go in a batch of their own, so that they are answered first. But once such a batch
 //! has landed, it is the turn of the work that it passed, with whatever else there is by then.
 
+use std::time::Duration;
+
 use super::{
     agenda::Source,
     batch::{BATCH_SIZE, Batch, Bulk},
     cache::Cache,
     inbox::Inbox,
 };
-use crate::service::lane::Lane;
+use crate::{lock::NodeTime, service::lane::Lane};
 
 /// They take turns too.
 const SOURCES: [Source; 3] = [
@@ -19,6 +21,8 @@ const SOURCES: [Source; 3] = [
 ];
 /// Two batches of plain sets, so that the node and the store can work at once.
 const MOST_IN_FLIGHT: usize = 3 * BATCH_SIZE / 2;
+/// Where one takes longer than this, a small request must not queue behind two.
+const SLOW: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Turns {
@@ -27,6 +31,8 @@ pub struct Turns {
     is_due: bool,
     /// The size of the batches in flight that have bulk work.
     in_flight: usize,
+    /// The last of them that landed was [`SLOW`].
+    is_slow: bool,
     /// How many batches in flight have passed it.
     passing: usize,
 }
@@ -41,7 +47,8 @@ impl Turns {
         let mut positions = (0..SOURCES.len()).map(|step| (self.next + step) % SOURCES.len());
         let position = positions.find(has_work)?;
         let is_alone = batch.drafts.is_empty() && self.passing == 0;
-        if self.in_flight >= MOST_IN_FLIGHT || !(self.is_due || is_alone) {
+        let most = if self.is_slow { 1 } else { MOST_IN_FLIGHT };
+        if self.in_flight >= most || !(self.is_due || is_alone) {
             batch.bulk = Bulk::Passed;
             return None;
         }
@@ -62,11 +69,14 @@ impl Turns {
         }
     }
 
-    pub fn land(&mut self, batch: &Batch) {
+    pub fn land(&mut self, batch: &Batch, now: NodeTime) {
         match batch.bulk {
             Bulk::None => {}
             Bulk::Passed => (self.passing, self.is_due) = (self.passing - 1, true),
-            Bulk::Taken => self.in_flight -= batch.size(),
+            Bulk::Taken => {
+                self.in_flight -= batch.size();
+                self.is_slow = batch.sent + SLOW < now;
+            }
         }
     }
 }
@@ -93,7 +103,7 @@ mod tests {
         assert_eq!(turns.take(&mut first, &inbox, &cache), None);
         turns.launch(&first);
         assert_eq!(turns.take(&mut Batch::default(), &inbox, &cache), None);
-        turns.land(&first);
+        turns.land(&first, first.sent);
         assert_eq!(
             turns.take(&mut second, &inbox, &cache),
             Some(Source::Backlog)

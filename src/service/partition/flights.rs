@@ -31,13 +31,13 @@ impl Flights {
         self.last_id
     }
 
-    pub fn land(&mut self, id: FlightId) -> Batch {
+    pub fn land(&mut self, id: FlightId, now: NodeTime) -> Batch {
         let position = self.flights.iter().position(|(other, _)| *other == id);
         let (_, batch) = self
             .flights
             .remove(position.expect("only what was sent lands"));
         self.draining &= self.batches() > 0;
-        self.turns.land(&batch);
+        self.turns.land(&batch, now);
         self.new_leases.remove_all(batch.new_leases());
         batch
     }
@@ -107,9 +107,9 @@ mod tests {
         });
         flights.launch(Batch::default());
         flights.drain();
-        flights.land(second);
+        flights.land(second, NodeTime::default());
         assert!(!flights.have_room());
-        flights.land(first);
+        flights.land(first, NodeTime::default());
         assert!(flights.have_room() && flights.have_probe());
     }
 }

@@ -337,7 +337,7 @@ impl Machine {
     }
 
     fn land(&mut self, flight: FlightId, result: Result<Receipt, StoreError>) {
-        let batch = self.flights.land(flight);
+        let batch = self.flights.land(flight, self.session.now());
         let owed = self.recovery.owed() > 0;
         if !batch.drafts.is_empty() {
             self.outbox.push(Output::Measured(Measurement::Commit(

@@ -19,9 +19,9 @@ use super::{
     row,
 };
 use crate::{
+    awake::give_way,
     lock::Stamp,
     store::{
-        awake::give_way,
         clock::SteadyClock,
         contract::{Commit, HistoryPage, Page, Receipt, SHELVES, Store, StoreError},
         host,

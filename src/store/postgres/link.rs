@@ -11,9 +11,12 @@ use super::{
     schema::Schema,
     writer::{Call, Job, Writer},
 };
-use crate::store::{
-    contract::{Commit, Notice, Receipt, StoreError},
-    net::Address,
+use crate::{
+    awake::Lookout,
+    store::{
+        contract::{Commit, Notice, Receipt, StoreError},
+        net::Address,
+    },
 };
 
 pub struct Link {
@@ -60,6 +63,7 @@ impl Link {
             connection: writer,
             call,
             channel: channel.clone(),
+            lookout: Lookout::default(),
         };
         let (jobs, queue) = mpsc::unbounded_channel();
         tokio::spawn(writer.run(queue));

@@ -13,15 +13,21 @@ use super::{
     connection::Connection,
     errors::{FULL, Fault},
 };
-use crate::store::{
-    contract::{Commit, Receipt, StoreError},
-    net::Address,
+use crate::{
+    awake::Lookout,
+    store::{
+        contract::{Commit, Receipt, StoreError},
+        net::Address,
+    },
 };
 
 /// A call that takes longer is more likely far away than flushing, so the next need not wait for it.
 const LONGEST_HOLD: Duration = Duration::from_millis(10);
 /// After a shorter call, waiting for more commits costs more than it saves.
 const SLOW_FLUSH: Duration = Duration::from_millis(2);
+
+/// A call to a server on this machine, with a fast disk.
+const NEAR: Duration = Duration::from_micros(600);
 
 pub type Job = (Commit, oneshot::Sender<Result<Receipt, StoreError>>);
 
@@ -30,6 +36,7 @@ pub struct Writer {
     pub connection: Connection,
     pub call: Call,
     pub channel: String,
+    pub lookout: Lookout,
 }
 
 pub enum Call {
@@ -56,7 +63,7 @@ impl Writer {
 
     async fn answer(self: Arc<Self>, jobs: Vec<Job>) {
         let (commits, senders): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
-        match self.call(&commits).await {
+        match self.lookout.watch_for(NEAR, self.call(&commits)).await {
             Ok(receipts) => {
                 for (sender, receipt) in senders.into_iter().zip(receipts) {
                     sender.send(Ok(receipt)).ok();

@@ -22,11 +22,13 @@ use super::{
     script::{self, Names, Script, Target},
     url::{Address, Kind},
 };
-use crate::store::{
-    awake::give_way,
-    contract::{Commit, Epoch, FORMAT_VERSION, Notice, Receipt, StoreError},
-    host::random_id,
-    wire,
+use crate::{
+    awake::Lookout,
+    store::{
+        contract::{Commit, Epoch, FORMAT_VERSION, Notice, Receipt, StoreError},
+        host::random_id,
+        wire,
+    },
 };
 use crate::{
     lock::{Stamp, StoreTime},
@@ -41,7 +43,8 @@ const HEAD_START: Duration = Duration::from_millis(500);
 const PING_PERIOD: Duration = Duration::from_secs(3);
 /// How long a command that may be behind a `WAIT` goes unanswered before the first nudge.
 const NUDGE_AFTER: Duration = Duration::from_millis(5);
-const NEAR: Duration = Duration::from_micros(100);
+/// A round trip to a Redis on this machine.
+const NEAR: Duration = Duration::from_micros(150);
 
 /// What a node knows of a primary, beyond any one connection to it.
 #[derive(Clone)]
@@ -64,14 +67,14 @@ pub struct Link {
     lenient: Script,
     /// `WAIT` is denied.
     without_wait: bool,
+    lookout: Lookout,
     state: Mutex<State>,
 }
 
 struct State {
     identity: Identity,
     without_notices: bool,
-    /// The last round trip took less than [`NEAR`].
-    near: bool,
+
     last_ping: Instant,
     last_wait: Option<Instant>,
 }
@@ -140,10 +143,11 @@ impl Link {
             strict: Script::commit(text, false),
             lenient: Script::commit(text, true),
             without_wait: !can_wait,
+            lookout: Lookout::default(),
             state: Mutex::new(State {
                 identity,
                 without_notices: !(can_subscribe && can_publish),
-                near: false,
+
                 last_ping: Instant::now(),
                 last_wait: None,
             }),
@@ -204,7 +208,7 @@ impl Link {
         }
         let replies = tokio::select! {
             biased;
-            replies = self.eagerly(connection.send_packed_commands(&pipeline, 0, pipeline.len())) => replies,
+            replies = self.lookout.watch_for(NEAR, connection.send_packed_commands(&pipeline, 0, pipeline.len())) => replies,
             never = self.nudge(), if last_wait.is_some_and(|sent| sent.elapsed() < REPLY_TIMEOUT) => never,
         };
         let mut replies = replies
@@ -235,20 +239,6 @@ impl Link {
                 sleep(pause)
             );
         }
-    }
-
-    /// If Redis is near, the thread stays awake for its reply, and serves other requests meanwhile.
-    async fn eagerly<T>(&self, reply: impl Future<Output = T>) -> T {
-        let (sent, near) = (Instant::now(), self.state().near);
-        let stay_awake = async {
-            while near && sent.elapsed() < NEAR && give_way() {
-                tokio::task::yield_now().await;
-            }
-            std::future::pending().await
-        };
-        let reply = tokio::select! { biased; reply = reply => reply, never = stay_awake => never };
-        self.state().near = sent.elapsed() < NEAR;
-        reply
     }
 
     async fn run(&self, names: &Names, target: &Target, commit: &Commit) -> Result<Receipt, Fault> {

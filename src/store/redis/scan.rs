@@ -40,7 +40,7 @@ impl Scanner<'_> {
         };
         let (mut from, resume) = (from.unwrap_or(0), end.zip(parts.next()));
         // `COUNT` is passed by the rest of a bucket, which seldom has more than a few fields.
-        let mut count = limit.saturating_sub(3).clamp(1, MAX_COUNT);
+        let mut count = limit.saturating_sub(3.max(limit / 20)).clamp(1, MAX_COUNT);
         let mut may_grow = resume.is_none();
         if resume.is_some() {
             count = 1;
