@@ -21,7 +21,11 @@ impl Operation {
     /// The middleware needs this before the router has run, so it goes by the path.
     pub fn of<B>(request: &Request<B>, base_path: &str) -> Self {
         let path = request.uri().path();
-        let path = path.strip_prefix(base_path).unwrap_or_default();
+        // As in `Token::covers`, comparing an empty `String` would be slow.
+        let path = match base_path {
+            "" => path,
+            _ => path.strip_prefix(base_path).unwrap_or_default(),
+        };
         let locks = path == "/locks" || path.starts_with("/locks/");
         match *request.method() {
             Method::POST if locks => Self::Acquire,

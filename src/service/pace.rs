@@ -41,3 +41,23 @@ impl Pace {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_next_round_waits_for_other_tasks_however_often_it_is_polled() {
+        let pace = Pace::default();
+        pace.queue(ROUND).await;
+        let mut next = pin!(pace.queue(ROUND));
+        for _ in 0..3 {
+            assert!(next.as_mut().now_or_never().is_none());
+        }
+        next.await;
+    }
+}
