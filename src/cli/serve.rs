@@ -67,7 +67,7 @@ pub struct Serve {
         value_name = "SECRET"
     )]
     token: Option<String>,
-    /// A TOML file of tokens with roles and key prefixes. SIGHUP reloads it
+    /// A TOML file of tokens with roles, key prefixes and quotas. SIGHUP reloads it
     #[arg(long, env = "LATCHD_AUTH_FILE", value_name = "FILE")]
     auth_file: Option<PathBuf>,
     /// Serve anyone who can connect

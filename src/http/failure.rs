@@ -158,7 +158,7 @@ impl IntoResponse for Failure {
 
 fn explain(limit: Limit) -> String {
     let advice = |resource| match resource {
-        Resource::Leases => "release some first",
+        Resource::Leases => "each key counts until it is free, which `min_hold` can put off",
         Resource::Waiters | Resource::Streams => "try again later",
     };
     match limit {
@@ -167,11 +167,11 @@ fn explain(limit: Limit) -> String {
         }
         Limit::Backlog => "this node is too far behind with its requests; try again later".into(),
         Limit::Node(what) => format!(
-            "this node has as many {what} as `--max-{what}` allows; {}",
+            "this node would have more {what} than `--max-{what}` allows; {}",
             advice(what)
         ),
         Limit::Quota(what) => format!(
-            "this token has as many {what} as its `max_{what}` allows; {}",
+            "this token would have more {what} than its `max_{what}` allows; {}",
             advice(what)
         ),
         Limit::Reserve(what) => format!(

@@ -253,8 +253,12 @@ impl Tokens {
             if token.name.is_empty() || self.0.iter().any(|other| other.name == token.name) {
                 return Err((name_at, "each token needs a name of its own".into()));
             }
-            if self.0.iter().any(|other| other.digest == token.digest) {
-                return Err((secret_at, "each token needs a secret of its own".into()));
+            if let Some(other) = self.0.iter().find(|other| other.digest == token.digest) {
+                let cause = format!(
+                    "each token needs a secret of its own, and {:?} has this one",
+                    other.name
+                );
+                return Err((secret_at, cause));
             }
             self.0.push(Arc::new(token));
         }

@@ -445,7 +445,7 @@ impl Draft {
         self.rely_on(index);
         self.changed = true;
         let holder = &mut self.record.holders[index];
-        holder.sign(self.node);
+        holder.take_over(self.node);
         holder
     }
 

@@ -58,6 +58,9 @@ pub struct Extras {
     pub max_hold: Option<Ttl>,
     /// Whose quota it counts against.
     pub account: Option<Account>,
+    /// The node that granted it, once another has renewed it. It goes on counting there, or a token
+    /// could free its quota by renewing elsewhere. Otherwise it is zero, which no node is.
+    pub granted_by: NodeId,
 }
 
 impl Default for Extras {
@@ -66,6 +69,7 @@ impl Default for Extras {
             weight: 1,
             max_hold: None,
             account: None,
+            granted_by: NodeId(0),
         }
     }
 }
@@ -94,6 +98,7 @@ impl Holder {
                 weight: claim.weight,
                 max_hold: claim.max_hold,
                 account: claim.account,
+                granted_by: NodeId(0),
             },
         }
     }
@@ -192,6 +197,19 @@ impl Holder {
     pub(super) fn sign(&mut self, node: NodeId) {
         self.writer = node;
         self.version = None;
+    }
+
+    /// Like [`Self::sign`], for a request. The node that granted it may still be there.
+    pub(super) fn take_over(&mut self, node: NodeId) {
+        if self.writer != node && self.extras.account.is_some() && !self.has_moved() {
+            self.extras.granted_by = self.writer;
+        }
+        self.sign(node);
+    }
+
+    /// Whether it counts against a quota on a node that has not always answered for it.
+    pub fn has_moved(&self) -> bool {
+        self.extras.granted_by != NodeId(0)
     }
 
     fn extend_to(&mut self, end: StoreTime) {

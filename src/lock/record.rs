@@ -221,7 +221,8 @@ impl Record {
 
     /// Whether a node other than `node` has a holder or a waiter in this record.
     pub fn concerns_others(&self, node: NodeId) -> bool {
-        self.holders.iter().any(|holder| holder.writer != node)
+        let is_foreign = |holder: &Holder| holder.writer != node || holder.has_moved();
+        self.holders.iter().any(is_foreign)
             || self.queue.iter().any(|delegate| delegate.node != node)
     }
 

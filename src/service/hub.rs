@@ -1,7 +1,7 @@
 //! Hands events to the streams that want them. A slow stream loses events; it never slows locking.
 //!
 //! The streams of one topic read one feed, each from its own position, and all feeds together keep
-//! only the latest events. So a stream that is not read costs no memory here.
+//! only the latest events. So streams that are not read share a few megabytes here.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -22,8 +22,10 @@ use super::{
 };
 use crate::lock::{Account, Event, Key, Stamp, StoreTime};
 
-/// How many updates are kept for the streams that have yet to read them.
+/// How many updates are kept for the streams that have yet to read them, if each is in a few feeds.
 const BACKLOG: usize = 16_384;
+/// The most in all feeds together.
+const MOST_KEPT: usize = 8 * BACKLOG;
 
 #[derive(Default)]
 pub struct Hub {
@@ -40,6 +42,8 @@ struct State {
     by_prefix: BTreeMap<usize, HashMap<String, Vec<Writer>>>,
     /// The feeds that each of the kept updates went to, the oldest first.
     backlog: VecDeque<SmallVec<[Writer; 2]>>,
+    /// How many feeds that is.
+    kept: usize,
     streams: Tally,
     closed: bool,
 }
@@ -178,8 +182,12 @@ impl State {
         if feeds.is_empty() {
             return;
         }
-        if self.backlog.len() == BACKLOG {
-            for feed in self.backlog.pop_front().into_iter().flatten() {
+        self.kept += feeds.len();
+        while (self.backlog.len() == BACKLOG || self.kept > MOST_KEPT)
+            && let Some(oldest) = self.backlog.pop_front()
+        {
+            self.kept -= oldest.len();
+            for feed in oldest {
                 feed.send_if_modified(|feed| {
                     feed.drop_oldest();
                     false

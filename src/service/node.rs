@@ -74,7 +74,7 @@ impl Node {
         leases.remove_all(&old.leases);
         waiters.add_all(&new.waiters);
         waiters.remove_all(&old.waiters);
-        self.metrics.leases.set(leases.all() as i64);
+        self.metrics.leases.set(leases.here() as i64);
         self.metrics.waiters.set(waiters.all() as i64);
     }
 

@@ -236,3 +236,28 @@ async fn a_quota_that_is_no_count_is_refused_with_its_line() {
         .await
         .fails(64, "line 7: `max_waiters` must be between 0 and");
 }
+
+#[tokio::test]
+async fn a_lease_counts_where_it_was_granted_until_it_ends_on_any_node() {
+    let (redis, tokens) = (Redis::start().await, auth_file(TOKENS));
+    let url = redis.url();
+    let (first, second) = tokio::join!(start(&url, &tokens, &[]), start(&url, &tokens, &[]));
+    let keys = keys("moved", 20);
+    let grant = take_set(&first, "capped", &keys, "").await.is(201);
+    let on_second = async |method| {
+        let request = second.request(method, "/locks").bearer_auth("capped");
+        Reply::to(request.json(&json!({"keys": keys, "lease": grant.text("lease")}))).await
+    };
+    on_second(Method::PATCH).await.is(200);
+    until(async || {
+        let metrics = call(&first, "greedy", Method::GET, "/metrics").await;
+        metrics.body.to_string().contains("latchd_leases 0")
+    })
+    .await;
+    let take_another = || call(&first, "capped", Method::POST, "new");
+    take_another()
+        .await
+        .fails(429, "limit_reached", "`max_leases`");
+    on_second(Method::DELETE).await.is(204);
+    until(async || take_another().await.status == 201).await;
+}

@@ -36,13 +36,15 @@ pub fn interest_in(
             .filter(|delegate| has_line && delegate.node != node)
     };
     let has_lapsed = rivals().any(|rival| rival.has_lapsed(session.silent_at(rival.node)));
+    // As after a rollback. While this node is alive, no other takes its delegate out.
+    let has_stray_delegate = !has_line && record.delegate_of(node).is_some();
     let graves = record.graves.iter().map(|grave| grave.until);
     let next_change = graves
         .chain(record.board.next_change())
         .chain(next_change)
         .min();
     let next_change = match next_change {
-        _ if has_lapsed => Some(now),
+        _ if has_lapsed || has_stray_delegate => Some(now),
         Some(StoreTime::ZERO) => Some(now),
         time => time.map(|time| session.clock().local(time)),
     };
@@ -85,8 +87,11 @@ fn survey(record: &Record, node: NodeId, session: &Session, has_line: bool) -> H
     let mut found = Holders::default();
     for holder in &record.holders {
         let (is_own, is_abandoned) = (holder.writer == node, session.is_gone(holder.writer));
+        let was_own = holder.has_moved() && holder.extras.granted_by == node;
         if is_own || is_abandoned {
             found.leases.add(holder.extras.account, 1);
+        } else if was_own {
+            found.leases.add_moved(holder.extras.account);
         }
         if is_own && holder.is_granted() {
             found.held_since = earliest(found.held_since, holder.acquired_at);
@@ -94,7 +99,7 @@ fn survey(record: &Record, node: NodeId, session: &Session, has_line: bool) -> H
         let change = match holder.next_change() {
             _ if is_abandoned => StoreTime::ZERO,
             time if has_line || is_own => time,
-            time if holder.is_long() => time + COURTESY,
+            time if was_own || holder.is_long() => time + COURTESY,
             _ => continue,
         };
         found.next_change = earliest(found.next_change, change);
@@ -110,4 +115,26 @@ fn next_poll(now: NodeTime, is_in_the_way: bool, waiters: &Waiters) -> NodeTime 
         waiters.places().all() / IDLE_POLLS
     };
     (now + POLL_PERIOD * skipped as u32 + Duration::from_millis(1)).rounded_up(POLL_PERIOD)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::{heritage::Heritage, samples::*},
+        *,
+    };
+    use crate::lock::Draft;
+
+    #[test]
+    fn a_delegate_whose_waiters_have_gone_gets_a_look_from_its_own_node() {
+        let (mut waiters, key) = (Waiters::default(), key("k"));
+        waiters.insert(acquire(1, &["k"], ms(5)));
+        let mut draft = Draft::new(key.clone(), Record::default(), NODE, START);
+        draft.delegate(waiters.line(&key), |_| Vec::new());
+        waiters.remove(1);
+        let session = Session::new(&config(), Heritage::default());
+        let look_at = |node| interest_in(&key, draft.record(), node, &session, &waiters).look_at;
+        assert!(look_at(NODE).is_some());
+        assert!(look_at(NodeId(2)).is_none());
+    }
 }

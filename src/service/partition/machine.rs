@@ -255,7 +255,10 @@ impl Machine {
             self.session.fail(sent, "the store does not answer");
         }
         refusals::refuse_overdue(&mut self.parts());
-        self.recovery.tidy(self.session.store_time());
+        // The store's clock may go back while this node is out of touch, and terms then last longer.
+        if self.session.is_open() {
+            self.recovery.tidy(self.session.store_time());
+        }
         self.cache.shrink();
         self.waiters.shrink();
         self.copies.shrink();
@@ -441,7 +444,7 @@ impl Machine {
                 self.copies.set_standing(&standing);
             }
             let has_nothing = is_complete
-                && self.cache.leases().all() == 0
+                && self.cache.leases().here() == 0
                 && !self.has_chores()
                 && self.session.is_open();
             self.session.depart(if has_nothing {

@@ -2,13 +2,14 @@
 
 use std::{
     cell::RefCell,
+    num::NonZeroU32,
     rc::Rc,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use latchd::{
-    lock::{Claim, Force, Keys, Mode, NodeId, Owner},
+    lock::{Account, Claim, Force, Keys, Mode, NodeId, Owner},
     service::{Acquire, Grant, Identity, Limits, Refusal, Service, Setup},
     store::{Entry, Journal, Origin, Saved, Uptime},
 };
@@ -264,7 +265,7 @@ fn acquire(ask: &Ask) -> Acquire {
         pick: ask.pick,
         priority: ask.priority,
         supersede: ask.supersede,
-        account: None,
+        account: NonZeroU32::new(ask.id as u32 % 3).map(Account),
     };
     Acquire {
         claim,
