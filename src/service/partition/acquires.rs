@@ -117,15 +117,21 @@ pub fn review_line(parts: &mut Parts, draft: &mut Draft) {
     let Some(line) = parts.waiters.line(draft.key()) else {
         return;
     };
-    let is_shown = draft
-        .record()
-        .delegate_of(parts.config.identity.id)
-        .is_some()
-        || parts.recovery.owes(draft.key());
+    let was_lost = parts.recovery.owes(draft.key());
+    let is_shown = was_lost
+        || draft
+            .record()
+            .delegate_of(parts.config.identity.id)
+            .is_some();
     let has_lapsed =
         |shown_until| !is_shown || shown_until <= parts.session.silent_at(parts.config.identity.id);
     let leaving = match parts.cache.shown_until(draft.key()) {
         Some(time) if has_lapsed(time) => line.waiters().collect(),
+        _ if was_lost => {
+            // A rollback can bring back a post from before the place moved here.
+            draft.reply_to_posts(line);
+            Vec::new()
+        }
         _ => draft.reply_to_posts(line),
     };
     for id in leaving {

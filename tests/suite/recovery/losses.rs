@@ -1,6 +1,8 @@
 //! Redis is flushed, restarts, or evicts the locks.
 
-use std::time::Duration;
+use std::time::Instant;
+
+use latchd::timing::SILENCE;
 
 use futures_util::future::join_all;
 
@@ -93,11 +95,16 @@ async fn a_node_that_is_new_to_a_restarted_redis_waits_for_the_others() {
         &redis.url(),
     ]))
     .await;
-    let rejoin = async {
-        tokio::time::sleep(Duration::from_millis(700)).await;
-        link.set(Traffic::Flowing);
-    };
-    tokio::join!(new.post("k"), rejoin).0.is(409);
+    // The snapshot's epoch is open, and in that a silent node would only be retired.
+    let cut_until = Instant::now() + 2 * SILENCE;
+    until(async || {
+        new.post("k").await.is(503);
+        Instant::now() > cut_until
+    })
+    .await;
+    link.set(Traffic::Flowing);
+    new.ready().await;
+    new.post("k").await.is(409);
 }
 
 #[tokio::test]
