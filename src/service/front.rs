@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use prometheus_client::registry::Registry;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{
     answer::{Answer, Grant, KeyState, Refusal, Success},
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     lock::{Account, Ending, Force, Key, Keys, Lease, Ticket, Ttl},
-    timing::HAND_OVER,
+    timing::{HAND_OVER, KEPT_PLACE, TICK},
 };
 
 /// One node of the lock service. It stops when the last clone is dropped.
@@ -180,7 +180,8 @@ impl Service {
 
     /// Turns unready, refuses waiters and ends streams. Every lease is kept.
     ///
-    /// Returns once the other nodes have been told that the waiters are gone, or cannot be.
+    /// Returns once the other nodes have been told that the waiters are gone, or cannot be, and the
+    /// places that it kept between two tries have moved or run out.
     pub async fn shut_down(&self) {
         let node = self.partitions.node();
         node.health.close();
@@ -189,6 +190,12 @@ impl Service {
             partition.close();
         }
         self.partitions.commit_everywhere().await.ok();
+        let kept_places_end = async {
+            while node.has_waiters() {
+                sleep(TICK).await;
+            }
+        };
+        timeout(KEPT_PLACE, kept_places_end).await.ok();
     }
 
     /// After [`Self::shut_down`]: takes no more requests, saves its leases, and gives other nodes a

@@ -67,6 +67,11 @@ impl Node {
         load
     }
 
+    /// Whether anyone waits here, or has a place kept.
+    pub fn has_waiters(&self) -> bool {
+        self.load().waiters.all() > 0
+    }
+
     /// Notes that the load of one partition has gone from `old` to `new`.
     pub fn report_load(&self, old: &Load, new: &Load) {
         let Load { leases, waiters } = &mut *self.load();

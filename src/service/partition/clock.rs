@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     lock::{NodeTime, Stamp, StoreTime},
     store::{ClockSetting, Origin, Receipt},
+    timing::{SILENCE, SLEW_AHEAD},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -24,6 +25,8 @@ pub struct Clock {
     pull_back: Duration,
     /// When the commit of the last reading was sent.
     read_at: NodeTime,
+    /// The most that the store's wall clock was ahead at the first readings, and when those end.
+    first_wall: Option<(i64, NodeTime)>,
 }
 
 /// One node's clock in terms that a later node can use, should no running node be left to ask.
@@ -147,6 +150,9 @@ impl Clock {
                 lag += Duration::from_micros(behind as u64);
             }
         }
+        if self.has_joined_a_slew(at_least - shown.offset, at_most - shown.offset, sent) {
+            ahead -= SLEW_AHEAD.as_micros() as i64;
+        }
         let excess = at_least - ahead;
         self.pull_back = Duration::from_micros(if excess > self.margin {
             excess as u64
@@ -158,6 +164,18 @@ impl Clock {
             lag,
         };
         self.ahead = Some(ahead);
+    }
+
+    /// Whether a shared store's wall clock has turned out to run fast, just after this node took its
+    /// time from there. That time was then ahead of the other nodes'. It says so at most once.
+    fn has_joined_a_slew(&mut self, at_least: i64, at_most: i64, now: NodeTime) -> bool {
+        let (most, until) = self.first_wall.get_or_insert((at_most, now + SILENCE));
+        *most = at_most.min(*most);
+        let is_fast = self.margin > 0 && now < *until && at_least > *most;
+        if is_fast {
+            *until = now;
+        }
+        is_fast
     }
 }
 
@@ -178,11 +196,20 @@ mod tests {
     fn a_store_that_runs_fast_is_not_followed_but_pulled_back() {
         let mut clock = Clock::new(ms(2));
         read(&mut clock, 0, 0, 0);
-        read(&mut clock, 1000, 1080, 0);
+        read(&mut clock, 5000, 5080, 0);
         assert_eq!(
-            (clock.store_time(at(1000)), clock.pull_back()),
-            (START + ms(998), ms(80))
+            (clock.store_time(at(5000)), clock.pull_back()),
+            (START + ms(4998), ms(80))
         );
+    }
+
+    #[test]
+    fn a_node_that_joins_during_a_slew_goes_back_once() {
+        let mut clock = Clock::new(ms(2));
+        for (local, store) in [(0, 0), (100, 108), (1000, 1080)] {
+            read(&mut clock, local, store, 0);
+        }
+        assert_eq!(clock.store_time(at(1000)) + SLEW_AHEAD, START + ms(998));
     }
 
     #[test]

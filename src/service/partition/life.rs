@@ -1,6 +1,6 @@
 //! How far a node has come in stopping.
 
-use crate::service::request::Request;
+use crate::service::request::{Request, Stage};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Life {
@@ -16,6 +16,10 @@ pub enum Life {
 
 impl Life {
     pub fn turns_away(self, request: &Request) -> bool {
-        self > Self::Closing || (self == Self::Closing && request.is_acquire())
+        // Nobody could tell the caller of a kept place that it has lost it.
+        let is_try = request
+            .as_acquire()
+            .is_some_and(|(_, stage)| stage != Stage::Keep);
+        self > Self::Closing || (self == Self::Closing && is_try)
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 
 use super::stake::Stake;
-use crate::support::{FakeClock, Redis, nodes};
+use crate::support::{FakeClock, Redis, nodes, until};
 
 #[tokio::test]
 async fn a_step_of_the_clock_of_redis_neither_ends_nor_stretches_a_lease() {
@@ -38,7 +38,8 @@ async fn a_clock_of_the_wrong_speed_shortens_no_term_and_starts_no_recovery() {
         let [a, b] = nodes(&redis.url()).await;
         let asked = Instant::now();
         a.take("k?ttl=4s").await;
-        b.take("k?wait=30s").await;
+        // A waiter would look only when its own timer goes off.
+        until(async || b.post("k").await.status == 201).await;
         let lasted = asked.elapsed();
         assert!(lasted >= Duration::from_secs(4), "{speed}: {lasted:?}");
         assert_eq!(a.metric("recoveries_total").await, 0.0);
