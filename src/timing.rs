@@ -24,8 +24,8 @@ pub const CLOCK_LAG: Duration = ms(2000);
 /// How far a node's time stays behind a shared store's. Twice as far, and it pulls the store's back.
 pub const CLOCK_MARGIN: Duration = ms(2);
 
-/// How far a slewed clock can be ahead of a far node's, whose pulls are always late.
-pub const SLEW_AHEAD: Duration = ms(400);
+/// How much further it stays behind while the store's clock runs fast, which sets nodes apart.
+pub const SLEW_MARGIN: Duration = ms(100);
 /// How often a node asks for the store's state while it is waiting for something there.
 pub const PROBE_PERIOD: Duration = ms(100);
 /// How often it does so otherwise, which shows the other nodes that it is alive.
@@ -78,11 +78,11 @@ const _: () = assert!(fit(&[COMMIT_LIFE], REPLY_TIMEOUT));
 // A store that has its own timeout gets to name the cause.
 const _: () = assert!(fit(&[REPLY_TIMEOUT], STALL));
 // A clock that was read through the slowest reply is still within the lag.
-const _: () = assert!(fit(&[REPLY_TIMEOUT], CLOCK_LAG));
-// A clock that is an eighth fast gains no more from one reading until the pull that follows the next.
+const _: () = assert!(fit(&[REPLY_TIMEOUT, SLEW_MARGIN], CLOCK_LAG));
+// It covers what a clock that is 8% fast gains during the slowest reply.
 const _: () = assert!(fit(
-    &[HEARTBEAT, REPLY_TIMEOUT, REPLY_TIMEOUT],
-    SLEW_AHEAD.saturating_mul(8)
+    &[REPLY_TIMEOUT],
+    SLEW_MARGIN.saturating_mul(25).checked_div(2).unwrap()
 ));
 // The API promises a 503 within three seconds.
 const _: () = assert!(fit(&[PATIENCE, TICK], ms(3000)));

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::slew::Slew;
 use crate::{
     lock::{NodeTime, Stamp, StoreTime},
     store::{ClockSetting, Origin, Receipt},
-    timing::{SILENCE, SLEW_AHEAD},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -25,8 +25,7 @@ pub struct Clock {
     pull_back: Duration,
     /// When the commit of the last reading was sent.
     read_at: NodeTime,
-    /// The most that the store's wall clock was ahead at the first readings, and when those end.
-    first_wall: Option<(i64, NodeTime)>,
+    slew: Slew,
 }
 
 /// One node's clock in terms that a later node can use, should no running node be left to ask.
@@ -65,12 +64,12 @@ impl Clock {
 
     /// A time that the store's has reached when the node's clock shows `local`.
     pub fn store_time(&self, local: NodeTime) -> StoreTime {
-        StoreTime::from_micros(local.as_micros()).shifted(self.ahead.unwrap_or(0))
+        StoreTime::from_micros(local.as_micros()).shifted(self.surely_ahead())
     }
 
     /// When [`Self::store_time`] will have reached `time`.
     pub fn local(&self, time: StoreTime) -> NodeTime {
-        NodeTime::from_micros(time.shifted(-self.ahead.unwrap_or(0)).as_micros())
+        NodeTime::from_micros(time.shifted(-self.surely_ahead()).as_micros())
     }
 
     /// What the store's wall clock shows at `time`.
@@ -81,6 +80,11 @@ impl Clock {
     /// A stamp above any that a node out of touch can have been given by `local`.
     pub fn stamp_floor(&self, local: NodeTime) -> Stamp {
         Stamp(local.as_micros().saturating_add_signed(self.stamps_ahead))
+    }
+
+    /// How much further than usual it stays behind the store's.
+    pub fn slew_margin(&self) -> Duration {
+        self.slew.margin()
     }
 
     pub fn setting(&self) -> ClockSetting {
@@ -132,6 +136,11 @@ impl Clock {
             .max(ahead_of(receipt.header.last_stamp.0, received));
 
         let shown = receipt.header.clock;
+        // An embedded store has no margin, and no other node to differ from.
+        if self.margin > 0 {
+            self.slew
+                .read(at_least - shown.offset, at_most - shown.offset, received);
+        }
         let mut ahead = self.ahead.unwrap_or(at_least);
         // Other nodes have seen the store's time fall behind, perhaps while this one was away.
         if self.ahead.is_some() {
@@ -150,9 +159,6 @@ impl Clock {
                 lag += Duration::from_micros(behind as u64);
             }
         }
-        if self.has_joined_a_slew(at_least - shown.offset, at_most - shown.offset, sent) {
-            ahead -= SLEW_AHEAD.as_micros() as i64;
-        }
         let excess = at_least - ahead;
         self.pull_back = Duration::from_micros(if excess > self.margin {
             excess as u64
@@ -166,22 +172,15 @@ impl Clock {
         self.ahead = Some(ahead);
     }
 
-    /// Whether a shared store's wall clock has turned out to run fast, just after this node took its
-    /// time from there. That time was then ahead of the other nodes'. It says so at most once.
-    fn has_joined_a_slew(&mut self, at_least: i64, at_most: i64, now: NodeTime) -> bool {
-        let (most, until) = self.first_wall.get_or_insert((at_most, now + SILENCE));
-        *most = at_most.min(*most);
-        let is_fast = self.margin > 0 && now < *until && at_least > *most;
-        if is_fast {
-            *until = now;
-        }
-        is_fast
+    fn surely_ahead(&self) -> i64 {
+        self.ahead.unwrap_or(0) - self.slew.margin().as_micros() as i64
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::{super::samples::*, *};
+    use crate::timing::SLEW_MARGIN;
 
     fn read(clock: &mut Clock, local_ms: u64, store_ms: u64, lag_ms: u64) {
         let mut receipt = Receipt {
@@ -196,20 +195,11 @@ mod tests {
     fn a_store_that_runs_fast_is_not_followed_but_pulled_back() {
         let mut clock = Clock::new(ms(2));
         read(&mut clock, 0, 0, 0);
-        read(&mut clock, 5000, 5080, 0);
+        read(&mut clock, 1000, 1080, 0);
         assert_eq!(
-            (clock.store_time(at(5000)), clock.pull_back()),
-            (START + ms(4998), ms(80))
+            (clock.store_time(at(1000)), clock.pull_back()),
+            (START + ms(998) - SLEW_MARGIN, ms(80))
         );
-    }
-
-    #[test]
-    fn a_node_that_joins_during_a_slew_goes_back_once() {
-        let mut clock = Clock::new(ms(2));
-        for (local, store) in [(0, 0), (100, 108), (1000, 1080)] {
-            read(&mut clock, local, store, 0);
-        }
-        assert_eq!(clock.store_time(at(1000)) + SLEW_AHEAD, START + ms(998));
     }
 
     #[test]
@@ -221,6 +211,6 @@ mod tests {
         assert_eq!(present.setting().lag, ms(500));
         // By the time that the other is back, the store's clock has stepped forward again.
         read(&mut absent, 2000, 2000, 500);
-        assert_eq!(absent.store_time(at(2000)), present.store_time(at(2000)));
+        assert_eq!(absent.ahead, present.ahead);
     }
 }

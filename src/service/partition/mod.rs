@@ -51,6 +51,7 @@ mod roll;
 mod roll_call;
 mod session;
 mod silence;
+mod slew;
 mod standing;
 mod steps;
 mod sweep;

@@ -1,6 +1,8 @@
 //! The four steps of the classic Redis lock. [`draw_up`] is the only way to a commit with changes,
 //! so every request takes them, on every store.
 
+use std::time::Duration;
+
 use super::{
     acquires,
     batch::{Audience, Batch},
@@ -52,7 +54,8 @@ pub fn draw_up(parts: Parts, batch: &mut Batch, commit: &mut Commit) {
     if session.has_listeners() && commit.writes() {
         notes::begin(&mut commit.notes, commit.node);
     }
-    commit.not_after = timed_release(&batch.drafts, commit.not_after);
+    let behind = session.clock().slew_margin();
+    commit.not_after = timed_release(&batch.drafts, behind, commit.not_after);
 }
 
 /// Step 1. A key that this node knows nothing of is taken to be free, and its record is then
@@ -113,9 +116,9 @@ fn getset_compare(batch: &mut Batch, position: usize, commit: &mut Commit) {
 /// Step 4. A release, like a renewal, counts only within its lease's term.
 ///
 /// The store refuses the commit from the returned time on, so a late release cannot hit a successor.
-fn timed_release(drafts: &[Draft], latest: StoreTime) -> StoreTime {
+fn timed_release(drafts: &[Draft], behind: Duration, latest: StoreTime) -> StoreTime {
     // The store's time runs a little ahead of the node's, which judged the term not to be over.
-    let end = |draft: &Draft| draft.valid_until() + 3 * CLOCK_MARGIN;
+    let end = |draft: &Draft| draft.valid_until() + 3 * CLOCK_MARGIN + behind;
     drafts.iter().map(end).fold(latest, StoreTime::min)
 }
 

@@ -36,10 +36,7 @@ pub fn check(history: &History) -> Findings {
             by_key.entry(key).or_default().push((*fence, tenure));
         }
     }
-    let mut findings = Findings {
-        longest_pause: longest_pause(history),
-        ..Findings::default()
-    };
+    let mut findings = Findings::default();
     for (key, grants) in &mut by_key {
         grants.sort_by_key(|(_, tenure)| tenure.acquiring.1);
         findings
@@ -49,12 +46,9 @@ pub fn check(history: &History) -> Findings {
         findings
             .falling_fences
             .extend(falling_fences(grants).map(|pair| format!("falling fence on {key}: {pair:?}")));
-        findings.unlinearizable.extend(linearize::explain(
-            key,
-            grants,
-            history,
-            findings.longest_pause,
-        ));
+        findings
+            .unlinearizable
+            .extend(linearize::explain(key, grants, history));
     }
     let lost = history
         .tenures
@@ -65,21 +59,18 @@ pub fn check(history: &History) -> Findings {
         .extend(lost.map(|tenure| format!("lost within its term: {tenure:?}")));
     findings.overtakings.clone_from(&history.unfairness);
 
-    findings
-}
-
-fn longest_pause(history: &History) -> Duration {
     let mut granted_at: Vec<_> = history
         .tenures
         .iter()
         .map(|tenure| tenure.acquiring.1)
         .collect();
     granted_at.sort();
-    granted_at
+    findings.longest_pause = granted_at
         .windows(2)
         .map(|pair| pair[1] - pair[0])
         .max()
-        .unwrap_or_default()
+        .unwrap_or_default();
+    findings
 }
 
 /// The sets of clients that believed at one moment in more holders than one of them tolerates.

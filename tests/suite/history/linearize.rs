@@ -82,12 +82,7 @@ impl Model for Lock {
 }
 
 /// What is wrong with the history of `key`, if anything.
-pub fn explain(
-    key: &str,
-    by_fence: &[(u64, &Tenure)],
-    history: &History,
-    longest_pause: Time,
-) -> Option<String> {
+pub fn explain(key: &str, by_fence: &[(u64, &Tenure)], history: &History) -> Option<String> {
     let mut steps = Vec::<((Time, Time), Step)>::new();
     for (rank, (_, tenure)) in by_fence.iter().enumerate() {
         let (id, min_hold) = (tenure.ask.id, tenure.ask.min_hold);
@@ -113,12 +108,10 @@ pub fn explain(
         );
         let latest = match tenure.releasing {
             Some((_, released)) if min_hold.is_zero() => released,
-            // A recovery can stretch a term a little, never much. But one that starts again, since the
-            // clock went back, does so only after the pause.
+            // A recovery can stretch a term a little, never much.
             releasing => {
                 releasing.map_or(tenure.promised, |(_, released)| released)
                     + 4 * tenure.ask.ttl.max(USUAL_TERM)
-                    + longest_pause
             }
         };
         steps.push(((tenure.trusted_until().min(latest), latest), Step::End(id)));
