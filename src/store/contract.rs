@@ -39,7 +39,7 @@ pub trait Store: Send + Sync + 'static {
     /// Several commits can be in flight, but never two of one node on the same key.
     fn commit(&self, commit: Commit) -> BoxFuture<'_, Result<Receipt, StoreError>>;
 
-    /// Up to `limit` records and [`PAGE_BYTES`] whose key starts with `prefix`, from `cursor` on (at first, empty).
+    /// Up to `limit` records and `PAGE_BYTES` whose key starts with `prefix`, from `cursor` on (at first, empty).
     ///
     /// A record that is there throughout a scan is returned at least once.
     fn scan(
