@@ -129,6 +129,20 @@ impl Draft {
         }
     }
 
+    /// Moves short leases that are ahead of the clock into the past, if they were written with a stamp
+    /// up to `waited_out`. They are over, and the stale check would start their terms again.
+    pub fn backdate(&mut self, waited_out: Stamp) {
+        for holder in &mut self.record.holders {
+            if holder.is_ahead_of(self.now)
+                && !holder.is_long()
+                && holder.version.is_some_and(|stamp| stamp <= waited_out)
+            {
+                holder.shift_back(holder.frees_at().since(self.now));
+                (self.changed, self.is_rearranged) = (true, true);
+            }
+        }
+    }
+
     /// Drops the waiters of silent nodes. `silent_at` gives the last moment at which a node is known to have been.
     pub fn drop_silent(&mut self, silent_at: impl Fn(NodeId) -> StoreTime) {
         let queue = &mut self.record.queue;
@@ -388,13 +402,12 @@ impl Draft {
         }
     }
 
-    /// A holder that is over twice the lag ahead was written before the clock went back. Its term
-    /// then starts again at the latest moment that the store's clock can be showing.
+    /// A term from before the clock went back starts again, at the latest moment that the store's
+    /// clock can be showing.
     fn follow_clock_back(&mut self, index: usize) {
         let holder = &mut self.record.holders[index];
-        let ahead = holder.renewed_at.since(self.now + CLOCK_LAG);
-        if ahead > CLOCK_LAG {
-            holder.shift(-(ahead.as_micros() as i64));
+        if holder.is_ahead_of(self.now) {
+            holder.shift_back(holder.renewed_at.since(self.now + CLOCK_LAG));
             (self.changed, self.is_rearranged) = (true, true);
         }
     }

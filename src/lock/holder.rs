@@ -1,5 +1,7 @@
 //! What a record keeps of a lease.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -7,7 +9,7 @@ use super::{
     names::{Account, Lease, NodeId, Owner},
     time::{Fence, Stamp, StoreTime, Ttl},
 };
-use crate::timing::SHORT_TERM;
+use crate::timing::{CLOCK_LAG, SHORT_TERM};
 
 /// One lease on one key. Its moments are on the store's clock.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,8 +154,14 @@ impl Holder {
         }
     }
 
-    /// Moves every moment by `micros`.
-    pub(super) fn shift(&mut self, micros: i64) {
+    /// Whether it is so far ahead of `now` that the clock must have gone back since it was written.
+    pub(super) fn is_ahead_of(&self, now: StoreTime) -> bool {
+        self.renewed_at > now + 2 * CLOCK_LAG
+    }
+
+    /// Moves every moment back by `span`.
+    pub(super) fn shift_back(&mut self, span: Duration) {
+        let micros = -(span.as_micros() as i64);
         self.acquired_at = self.acquired_at.shifted(micros);
         self.renewed_at = self.renewed_at.shifted(micros);
         self.expires_at = self.expires_at.shifted(micros);

@@ -216,6 +216,22 @@ proptest! {
     }
 
     #[test]
+    fn when_the_clock_goes_back_only_the_leases_that_were_waited_out_end(batches in batches(), seed: u64) {
+        let states = run(&batches);
+        let waited_out = states[fastrand::Rng::with_seed(seed).usize(..states.len())].0;
+        let (at, mut record) = states.last().unwrap().clone();
+        for holder in &mut record.holders {
+            holder.version = Some(stamp(holder.renewed_at));
+        }
+        let staying = record.holders.iter().filter(|holder| holder.renewed_at > waited_out).map(|holder| holder.fence);
+        let staying: Vec<_> = staying.collect();
+        let mut draft = draft(record, 2, at - 3600 * SECOND);
+        draft.backdate(stamp(waited_out));
+        draft.drop_stale();
+        prop_assert_eq!(fences(draft.record()), staying);
+    }
+
+    #[test]
     fn write_backs_in_any_order_onto_any_snapshot_give_the_latest_holders(batches in batches(), seed: u64) {
         let (states, mut rng) = (run(&batches), fastrand::Rng::with_seed(seed));
         let (now, latest) = states.last().unwrap();

@@ -20,7 +20,7 @@ use crate::{
     store::{Commit, Epoch, Header, Mark, Notice, Origin, Receipt, RollWrite},
     timing::{
         CLOCK_LAG, CLOCK_MARGIN, COMMIT_LIFE, HEARTBEAT, LONGEST_RESERVATION, PROBE_PERIOD,
-        SILENCE, WATCH_LIFE,
+        SILENCE, WAIT_OUT, WATCH_LIFE,
     },
 };
 
@@ -38,6 +38,8 @@ pub struct Session {
     /// The last receipt that was believed, without its roll and its compares.
     last: Receipt,
     last_at: NodeTime,
+    /// The last stamp of the first receipt in this epoch, and when that came.
+    epoch_start: (Stamp, NodeTime),
     round_trip: Duration,
     /// Until then it takes its time from the store.
     was_enrolled: bool,
@@ -94,6 +96,7 @@ impl Session {
             roll_call: shared.then(|| RollCall::new(identity, heritage.roll(), heritage.seats())),
             last,
             last_at: NodeTime::ZERO,
+            epoch_start: (Stamp::ZERO, NodeTime::ZERO),
             round_trip: Duration::ZERO,
             was_enrolled: false,
             faulty: None,
@@ -156,6 +159,14 @@ impl Session {
             && self
                 .roll_call()
                 .is_some_and(|call| !call.known().is_active(writer))
+    }
+
+    /// A stamp so old that every short lease written up to it is over, whatever the store's clock says.
+    pub fn waited_out(&self) -> Stamp {
+        match self.epoch_start {
+            (stamp, seen_at) if self.now >= seen_at + WAIT_OUT => stamp,
+            _ => Stamp::ZERO,
+        }
     }
 
     /// The last moment at which `node` is known to have been silent.
@@ -307,6 +318,9 @@ impl Session {
             return news;
         }
 
+        if header.epoch != known.epoch {
+            self.epoch_start = (header.last_stamp, self.now);
+        }
         news.new_roll = header.epoch != known.epoch || header.roll_version != known.roll_version;
         self.last = Receipt {
             roll: None,

@@ -91,6 +91,7 @@ fn stale_check(parts: &mut Parts, draft: &mut Draft) {
     parts.recovery.write_back(draft);
     // Until the epoch is open, a renewal that the store has lost may be yet to come back.
     if parts.session.is_open() {
+        draft.backdate(parts.session.waited_out());
         draft.drop_stale();
         draft.drop_silent(|node| parts.session.silent_at(node));
         draft.adopt(|writer| parts.session.is_gone(writer));

@@ -115,7 +115,6 @@ impl<'a> Faults<'a> {
                 (0..world.nodes()).for_each(|node| world.kill(node));
                 world.store.lock().flush(partition);
                 sleep(length).await;
-                world.store.lock().reboot();
                 for node in 0..world.nodes() {
                     world.start(node, true);
                     sleep(ms(rng.u64(..3000)) * rng.u32(..2)).await;

@@ -99,13 +99,7 @@ async fn simulate(seed: u64) -> Result<(History, bool), String> {
         .partitions
         .iter()
         .any(|partition| partition.exceptions.met);
-    let mut history = clients.finish();
-    // A wrong clock after a reboot is an exception too: a lease in an old snapshot can start its term
-    // again, and so be seen. All else is still checked.
-    if world.store.lock().rebooted_behind {
-        history.inspections.clear();
-    }
-    Ok((history, is_exception))
+    Ok((clients.finish(), is_exception))
 }
 
 #[test]

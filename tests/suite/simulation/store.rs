@@ -13,7 +13,7 @@ use latchd::{
         self, Applied, Capabilities, Circumstances, Commit, HistoryPage, Model, Notice, Page,
         Receipt, SHELVES, Secret, Store, StoreError, Write,
     },
-    timing::{CLOCK_LAG, REPLY_TIMEOUT},
+    timing::REPLY_TIMEOUT,
 };
 use tokio::{
     sync::mpsc,
@@ -44,8 +44,6 @@ pub struct Backend {
     pub commits: u64,
     /// Some node has gone round in circles, with no time passing.
     pub has_spun: bool,
-    /// The clock was far behind when every machine came back from a power cut.
-    pub rebooted_behind: bool,
     /// The moment of the last commit, and how many there were then.
     burst: (Instant, u32),
     clock: Clock,
@@ -122,7 +120,6 @@ impl Simulated {
             stalled_until: now,
             commits: 0,
             has_spun: false,
-            rebooted_behind: false,
             burst: (now, 0),
             clock: Clock {
                 shown: START,
@@ -182,10 +179,6 @@ impl Backend {
 
     pub fn step_clock(&mut self, micros: i64) {
         self.set_clock(micros, self.clock.rate);
-    }
-
-    pub fn reboot(&mut self) {
-        self.rebooted_behind |= self.wall_clock() + 2 * CLOCK_LAG < START + self.started.elapsed();
     }
 
     /// Puts `model` in a partition's place, as a restart or a failover does.
