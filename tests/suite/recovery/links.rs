@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use nix::sys::signal::Signal;
 use reqwest::Method;
 
 use crate::support::{LEASE, Proxy, Redis, Reply, Traffic, nodes, until};
@@ -23,6 +24,26 @@ async fn the_waiters_and_leases_of_a_dead_node_make_way() {
     waiter.await.unwrap().is(201);
     // Only the header stays.
     until(async || redis.run::<usize>("HLEN latchd:{0}").await == 1).await;
+}
+
+#[tokio::test]
+async fn a_waiter_that_was_passed_over_while_its_node_was_frozen_is_told() {
+    let redis = Redis::start().await;
+    let [frozen, awake] = nodes(&redis.url()).await;
+    let holder = awake.take("k?ttl=1m").await;
+    // Freezing it in the middle of a commit is an outage, which turns waiters away too.
+    until(async || {
+        let early = frozen.queue("k", "").await;
+        awake.has_waiting("k", 1).await;
+        frozen.process.signal(Signal::SIGSTOP);
+        awake.has_waiting("k", 0).await;
+        frozen.process.signal(Signal::SIGCONT);
+        let told = early.await.unwrap().is(503);
+        frozen.ready().await;
+        told.text("detail").contains("may have gone ahead")
+    })
+    .await;
+    awake.release(&holder).await.is(204);
 }
 
 #[tokio::test]
