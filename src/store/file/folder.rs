@@ -5,7 +5,7 @@ use std::{
     io,
     os::unix::fs::{DirEntryExt, FileExt, MetadataExt},
     path::{Path, PathBuf},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use super::{fault::Fault, marker::Marker};
@@ -16,6 +16,8 @@ const DATABASE: &str = "locks.db";
 const WRITE_AHEAD: &str = "locks.db-wal";
 /// All that SQLite can leave.
 const LOG_FILES: [&str; 4] = [DATABASE, WRITE_AHEAD, "locks.db-journal", "locks.db-shm"];
+/// Two changes that are this far apart get different times on any file system.
+const COARSEST_TIME: Duration = Duration::from_secs(2);
 
 pub struct Folder {
     path: PathBuf,
@@ -27,6 +29,8 @@ pub struct Folder {
     looks_are_old: bool,
     /// The inodes of those files, as the folder lists them.
     listed: Vec<u64>,
+    /// A look at the folder itself that stands for that list, as any change of a name would show in it.
+    as_listed: Option<Look>,
 }
 
 #[derive(PartialEq)]
@@ -119,7 +123,7 @@ impl Folder {
             let look = Look::at(&path)?;
             self.watched.push((path, look));
         }
-        self.listed = self.list()?;
+        (self.listed, self.as_listed) = (self.list()?, None);
         Ok(())
     }
 
@@ -136,7 +140,15 @@ impl Folder {
     /// ones with the next write, which makes a sync a third slower.
     pub fn took_one_of_many_writes(&mut self) -> bool {
         self.looks_are_old = true;
-        self.list().is_ok_and(|listed| listed == self.listed)
+        let look = Look::at(&self.path).ok();
+        if look.is_some() && look == self.as_listed {
+            return true;
+        }
+        let is_settled = |look: &Look| look.modified + COARSEST_TIME < SystemTime::now();
+        let look = look.filter(is_settled);
+        let is_as_listed = self.list().is_ok_and(|listed| listed == self.listed);
+        self.as_listed = look.filter(|_| is_as_listed);
+        is_as_listed
     }
 
     /// Between writes: whether nobody has touched the files, even by copying over them.
@@ -175,6 +187,7 @@ impl Folder {
             watched: Vec::new(),
             looks_are_old: false,
             listed: Vec::new(),
+            as_listed: None,
         })
     }
 
@@ -209,4 +222,30 @@ fn lock_directory(path: &Path) -> Result<File, Fault> {
 
 fn is_missing_or_empty(path: &Path) -> bool {
     !path.metadata().is_ok_and(|file| file.len() > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_loss_of_a_file_shows_during_many_writes_however_old_the_folder_is() {
+        for age in [Duration::ZERO, 2 * COARSEST_TIME] {
+            let place = tempfile::tempdir().unwrap();
+            let (mut folder, _) = Folder::open(place.path()).ok().unwrap();
+            for name in [DATABASE, WRITE_AHEAD] {
+                File::create(place.path().join(name)).unwrap();
+            }
+            let changed = SystemTime::now() - age;
+            folder.directory.set_modified(changed).unwrap();
+            folder.watch().unwrap();
+            assert!(folder.took_one_of_many_writes() && folder.took_one_of_many_writes());
+            fs::remove_file(place.path().join(WRITE_AHEAD)).unwrap();
+            if age.is_zero() {
+                // As on a file system whose clock has not ticked since.
+                folder.directory.set_modified(changed).unwrap();
+            }
+            assert!(!folder.took_one_of_many_writes() && !folder.took_one_of_many_writes());
+        }
+    }
 }
