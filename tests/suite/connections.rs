@@ -1,15 +1,21 @@
 //! Connections that are slow, idle, too many, or end badly.
 
-use std::process::Command;
+use std::{process::Command, sync::Arc};
 
 use futures_util::future::join_all;
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
     time::timeout,
 };
+use tokio_rustls::TlsConnector;
 
-use crate::support::{Node, PATIENCE, binary, project, run, until};
+use crate::support::{Node, PATIENCE, binary, project, run, tls, until};
 
 pub async fn connect(node: &Node, first_bytes: &str) -> TcpStream {
     let mut socket = TcpStream::connect(("127.0.0.1", node.port)).await.unwrap();
@@ -58,6 +64,34 @@ async fn slow_clients_are_cut_off_but_long_waits_are_not() {
     assert!(!node.is_locked("a").await);
     node.release(&holder).await.is(204);
     waiter.await.unwrap().is(201);
+}
+
+/// Python's asyncio closes like this, and keeps the socket open until the server has answered.
+#[tokio::test]
+async fn a_waiter_that_ends_only_its_tls_session_leaves_the_queue() {
+    let files = tls::certificates();
+    let node = Node::secure(&files).await;
+    node.take("k?ttl=5m").await;
+    let mut roots = RootCertStore::empty();
+    roots
+        .add(CertificateDer::from_pem_file(&files.ca).unwrap())
+        .unwrap();
+    let config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let connector = TlsConnector::from(Arc::new(config));
+    let handshake = connector.connect("127.0.0.1".try_into().unwrap(), connect(&node, "").await);
+    let mut waiter = handshake.await.unwrap();
+    waiter
+        .write_all(b"POST /locks/k?wait=5m HTTP/1.1\r\n\r\n")
+        .await
+        .unwrap();
+    node.has_waiting("k", 1).await;
+    waiter.get_mut().1.send_close_notify();
+    waiter.flush().await.unwrap();
+    node.has_waiting("k", 0).await;
 }
 
 /// Asks for `/healthz`, and reads the whole reply.

@@ -8,7 +8,7 @@ use tokio::io::AsyncReadExt;
 
 use crate::{
     connections::connect,
-    support::{LEASE, Node, Reply, latchd, nodes, run, tls, until},
+    support::{LEASE, Node, Reply, nodes, run, tls, until},
 };
 
 #[tokio::test]
@@ -133,23 +133,7 @@ async fn a_stream_that_is_not_read_lags_and_holds_nobody_up() {
 #[tokio::test]
 async fn https_and_http2_carry_a_thousand_waiters_on_one_connection() {
     let files = tls::certificates();
-    let ca = reqwest::Certificate::from_pem(&std::fs::read(&files.ca).unwrap()).unwrap();
-    let mut secure = Node::launch(&mut latchd(&[
-        "serve",
-        "--store",
-        "memory",
-        "--tls-cert",
-        &files.cert,
-        "--tls-key",
-        &files.key,
-    ]))
-    .await;
-    secure.url = secure.url.replace("http:", "https:");
-    secure.http = reqwest::Client::builder()
-        .no_proxy()
-        .tls_certs_only([ca])
-        .build()
-        .unwrap();
+    let secure = Node::secure(&files).await;
     let mut plain = Node::memory().await;
     plain.http = reqwest::Client::builder()
         .no_proxy()

@@ -72,6 +72,10 @@ impl<S: Stack> Lane<S> {
             .header_read_timeout(None)
             .keep_alive(!crowded)
             .max_buf_size(128 << 10);
+        // To watch for a hang-up, hyper takes a new buffer for every request. On Linux the socket
+        // tells of one by itself, unless it comes inside TLS.
+        http.http1()
+            .half_close(cfg!(target_os = "linux") && tls.is_none());
         // A waiter takes a stream, so the usual 200 would cap the waiters behind one proxy.
         let streams = app.service.limits().max_waiters.saturating_add(1000);
         http.http2()

@@ -9,7 +9,7 @@ use std::{
 };
 
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt, Interest, ReadBuf},
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
     net::{
         TcpStream,
         tcp::{OwnedReadHalf, OwnedWriteHalf},
@@ -52,12 +52,15 @@ impl Socket {
         (Self { writer, activity }, stream)
     }
 
-    /// Resolves when the client has hung up. hyper misses that if any bytes, even a stray line
-    /// end, follow the request that it is answering: it reads no further until it has replied.
+    /// Resolves when the client has hung up. hyper would miss that if any bytes, even a stray line
+    /// end, followed the request that it is answering: it reads no further until it has replied.
     pub async fn hung_up(&self) {
         // Urgent data is never reported for this socket, so only a close ends this wait.
         // `Interest::READABLE` would be met by the unread bytes.
-        self.writer.ready(Interest::PRIORITY).await.ok();
+        #[cfg(target_os = "linux")]
+        self.writer.ready(tokio::io::Interest::PRIORITY).await.ok();
+        #[cfg(not(target_os = "linux"))]
+        std::future::pending().await
     }
 
     /// Resolves when so many bytes lie unread that a hang-up could be stuck behind them.

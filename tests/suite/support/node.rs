@@ -13,7 +13,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
-use super::{PATIENCE, Process, free_port, until};
+use super::{PATIENCE, Process, free_port, tls::Certificates, until};
 
 /// `TEST_BINARY` names another build, such as the release one.
 pub fn binary() -> OsString {
@@ -69,6 +69,18 @@ pub struct Stream {
 impl Node {
     pub async fn memory() -> Self {
         Self::start(&["--store", "memory"]).await
+    }
+
+    /// On the memory store, behind HTTPS.
+    pub async fn secure(files: &Certificates) -> Self {
+        let mut command = latchd(&["serve", "--store", "memory"]);
+        command.args(["--tls-cert", &files.cert, "--tls-key", &files.key]);
+        let mut node = Self::launch(&mut command).await;
+        let ca = reqwest::Certificate::from_pem(&std::fs::read(&files.ca).unwrap()).unwrap();
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([ca]);
+        node.url = node.url.replace("http:", "https:");
+        node.http = client.build().unwrap();
+        node
     }
 
     pub async fn start(arguments: &[&str]) -> Self {
