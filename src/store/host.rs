@@ -41,7 +41,7 @@ pub fn commit(
         now: clock.now(),
         server: 0,
         random: random_id(),
-        secret: random_secret(),
+        secret: model.header().secret.or_else(random_secret),
     };
     let mut receipt = model.commit(commit, circumstances, on_write).receipt;
     receipt.header.clock.offset += clock.ahead_of_wall();

@@ -99,7 +99,8 @@ impl PostgresStore {
     async fn try_commit(&self, commit: Commit) -> Result<Receipt, StoreError> {
         let link = match self.link() {
             Ok(link) => link,
-            Err(_) => self.connect().await?,
+            // Boxed, so that a plain commit does not carry room for it.
+            Err(_) => Box::pin(self.connect()).await?,
         };
         self.written
             .fetch_add(commit.changes.len() + commit.history.len(), Relaxed);

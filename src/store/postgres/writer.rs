@@ -1,6 +1,6 @@
 //! Sends the commits. Those that pile up during a call share the next one, and its flush.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::{
     sync::{mpsc, oneshot},
@@ -63,7 +63,11 @@ impl Writer {
 
     async fn answer(self: Arc<Self>, jobs: Vec<Job>) {
         let (commits, senders): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
-        match self.lookout.watch_for(NEAR, self.call(&commits)).await {
+        let outcome = self
+            .lookout
+            .watch_for(NEAR, pin!(self.call(&commits)))
+            .await;
+        match outcome {
             Ok(receipts) => {
                 for (sender, receipt) in senders.into_iter().zip(receipts) {
                     sender.send(Ok(receipt)).ok();
@@ -71,7 +75,9 @@ impl Writer {
             }
             Err(fault) if fault.code() == Some(&SqlState::DISK_FULL) => {
                 for (sender, commit) in senders.into_iter().zip(commits) {
-                    sender.send(self.on_a_full_disk(commit).await).ok();
+                    sender
+                        .send(Box::pin(self.on_a_full_disk(commit)).await)
+                        .ok();
                 }
             }
             Err(fault) => {

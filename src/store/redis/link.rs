@@ -4,6 +4,7 @@
 //! node has to know whenever it may be talking to another server.
 
 use std::{
+    pin::pin,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -24,14 +25,12 @@ use super::{
 };
 use crate::{
     awake::Lookout,
+    lock::{Stamp, StoreTime},
     store::{
         contract::{Commit, Epoch, FORMAT_VERSION, Notice, Receipt, StoreError},
         host::random_id,
         wire,
     },
-};
-use crate::{
-    lock::{Stamp, StoreTime},
     timing::REPLY_TIMEOUT,
 };
 
@@ -74,7 +73,6 @@ pub struct Link {
 struct State {
     identity: Identity,
     without_notices: bool,
-
     last_ping: Instant,
     last_wait: Option<Instant>,
 }
@@ -147,7 +145,6 @@ impl Link {
             state: Mutex::new(State {
                 identity,
                 without_notices: !(can_subscribe && can_publish),
-
                 last_ping: Instant::now(),
                 last_wait: None,
             }),
@@ -164,20 +161,16 @@ impl Link {
 
     pub async fn commit(&self, names: &Names, commit: &Commit) -> Result<Receipt, Fault> {
         if commit.epoch == Epoch::default() && commit.seen == Stamp::ZERO {
-            self.let_old_nodes_go_first(names).await?;
+            Box::pin(self.let_old_nodes_go_first(names)).await?;
         }
         let target = self.target();
-        // The checks go along with the probe. After them, a far node's would be too late to count.
-        let checks = async {
-            if commit.is_probe() {
-                tokio::try_join!(self.check_identity(), self.check_subscriber())?;
-            }
-            Ok::<_, Fault>(())
+        let mut result = if commit.is_probe() {
+            Box::pin(self.run_with_checks(names, &target, commit)).await
+        } else {
+            self.run(names, &target, commit).await
         };
-        let (mut result, checked) = tokio::join!(biased; self.run(names, &target, commit), checks);
-        checked?;
         if result.as_ref().is_err_and(|fault| fault.needs_upgrade) {
-            self.upgrade(names, &target, commit).await?;
+            Box::pin(self.upgrade(names, &target, commit)).await?;
             result = self.run(names, &target, commit).await;
         }
         let mut receipt = result?;
@@ -206,10 +199,12 @@ impl Link {
         if replicas.is_some_and(|replicas| replicas > 0) {
             self.state().last_wait = Some(Instant::now());
         }
+        let may_be_behind_a_wait = last_wait.is_some_and(|sent| sent.elapsed() < REPLY_TIMEOUT);
+        let sending = pin!(connection.send_packed_commands(&pipeline, 0, pipeline.len()));
         let replies = tokio::select! {
             biased;
-            replies = self.lookout.watch_for(NEAR, connection.send_packed_commands(&pipeline, 0, pipeline.len())) => replies,
-            never = self.nudge(), if last_wait.is_some_and(|sent| sent.elapsed() < REPLY_TIMEOUT) => never,
+            replies = self.lookout.watch_for(NEAR, sending) => replies,
+            never = async { Box::pin(self.nudge()).await }, if may_be_behind_a_wait => never,
         };
         let mut replies = replies
             .map_err(|error| silence(&self.primary, &error))?
@@ -239,6 +234,18 @@ impl Link {
                 sleep(pause)
             );
         }
+    }
+
+    /// The checks go along with a probe. After them, a far node's would be too late to count.
+    async fn run_with_checks(
+        &self,
+        names: &Names,
+        target: &Target,
+        probe: &Commit,
+    ) -> Result<Receipt, Fault> {
+        let checks = async { tokio::try_join!(self.check_identity(), self.check_subscriber()) };
+        let (result, checked) = tokio::join!(biased; self.run(names, target, probe), checks);
+        checked.and(result)
     }
 
     async fn run(&self, names: &Names, target: &Target, commit: &Commit) -> Result<Receipt, Fault> {

@@ -178,7 +178,8 @@ impl RedisStore {
         let link = self.state().link.clone();
         let link = match link {
             Some(link) => link,
-            None => self.connect().await?,
+            // The rare steps are boxed, so that a plain commit does not carry room for them.
+            None => Box::pin(self.connect()).await?,
         };
         if let Some(primary) = self
             .locator

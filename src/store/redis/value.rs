@@ -26,13 +26,13 @@ struct Piece<'a> {
     stamp: Stamp,
     at: StoreTime,
     number: usize,
-
     bytes: &'a [u8],
 }
 
 /// What the script needs to write `bytes`, after the letter for `how`.
 pub fn seal(how: u8, key: &Key, bytes: &[u8], sealed: &mut Vec<u8>) {
     sealed.clear();
+    sealed.reserve(5 + bytes.len());
     sealed.push(how);
     sealed.extend(checksum(key, bytes).to_be_bytes());
     sealed.extend(bytes);
