@@ -15,7 +15,9 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
-        if let Ok(number) = text.parse::<f64>() {
+        if !text.ends_with(['s', 'm', 'h'])
+            && let Ok(number) = text.parse::<f64>()
+        {
             let unitless = "a duration needs a unit, as in `500ms`, `30s` or `2m`";
             return if number == 0.0 {
                 Ok(Self(Duration::ZERO))
@@ -23,10 +25,8 @@ impl FromStr for Span {
                 Err(Invalid(unitless.into()))
             };
         }
-        if text
-            .split(|c: char| !c.is_alphabetic())
-            .any(|unit| unit == "M")
-        {
+        let mut units = text.split(|c: char| !c.is_alphabetic());
+        if text.contains('M') && units.any(|unit| unit == "M") {
             return Err(Invalid(
                 "the unit `M` could mean minutes or months; write `m` or `d`".into(),
             ));
@@ -34,11 +34,8 @@ impl FromStr for Span {
         // humantime panics if the parts add up to exactly 2^64 seconds, which within these lengths they cannot.
         let out_of_range =
             || Invalid("that duration is far out of range, or finer than a nanosecond".into());
-        if text.len() > 64
-            || text
-                .split(|c: char| !c.is_ascii_digit() && !c.is_whitespace())
-                .any(|digits| digits.len() > 11)
-        {
+        let mut numbers = text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace());
+        if text.len() > 64 || (text.len() > 11 && numbers.any(|digits| digits.len() > 11)) {
             return Err(out_of_range());
         }
         let parsed = humantime::parse_duration(text)

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::lock::Account;
 
 /// In the order of the parts, and with no zeros. Every kept record has one, so it is small.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Tally(SmallVec<[(Part, u32); 1]>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,6 +13,13 @@ struct Part {
     account: Option<Account>,
     /// Leases that this node granted, and that another now answers for.
     has_moved: bool,
+}
+
+/// A derived one would copy the parts one by one.
+impl Clone for Tally {
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
 }
 
 impl Tally {

@@ -1,6 +1,6 @@
 //! The records and the decisions that ride on one commit.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use crate::{
     lock::{Account, Draft, Holders, Key, NodeTime, NotHeld, Positions, Set, StoreTime, Waiter},
@@ -72,7 +72,6 @@ pub struct Edit {
     pub concerns_others: bool,
     /// Ask for a reservation if the compare fails.
     pub reserve: bool,
-
     /// An earlier position that wins or loses together with this one, or its own.
     group: usize,
 }
@@ -127,16 +126,15 @@ impl Provisional {
 
 impl Batch {
     pub fn new(sent: NodeTime, now: StoreTime, capacity: usize) -> Self {
-        let mut batch = Self {
+        Self {
             sent,
             now,
+            drafts: Vec::with_capacity(capacity),
+            edits: Vec::with_capacity(capacity),
+            decisions: Vec::with_capacity(capacity),
+            positions: HashMap::with_capacity(capacity),
             ..Self::default()
-        };
-        batch.drafts.reserve(capacity);
-        batch.edits.reserve(capacity);
-        batch.decisions.reserve(capacity);
-        batch.positions.reserve(capacity);
-        batch
+        }
     }
 
     pub fn position(&self, key: &Key) -> Option<usize> {
@@ -161,7 +159,6 @@ impl Batch {
             write: Write::Nothing,
             concerns_others,
             reserve,
-
             group: position,
         });
         position

@@ -45,6 +45,15 @@ pub struct Caller {
     pub anonymous: bool,
 }
 
+/// What has woken the task.
+enum Cause {
+    Result(Input),
+    Notice(Notice),
+    Message(Message),
+    Alarm,
+    End,
+}
+
 pub struct Driver {
     machine: Machine,
     node: Arc<Node>,
@@ -92,41 +101,56 @@ impl Driver {
             while let Some(output) = self.machine.poll(now) {
                 results.extend(self.carry_out(output, &*store, now));
             }
-            let load = self.machine.load();
-            if load != self.load {
-                self.node.report_load(&self.load, &load);
-                self.load = load;
-            }
+            self.report_load();
             // An alarm that comes too early costs less than setting it again for every request.
             let wake_at = self.machine.wake_at();
             if wake_at < alarm_at || alarm_at <= now {
                 alarm_at = wake_at;
                 alarm.as_mut().reset(self.node.instant(wake_at));
             }
-            tokio::select! {
-                           biased;
-                           Some(result) = results.next() => {
-                               let now = self.node.now();
-                               self.machine.handle(result, now);
-                               // Before any hang-up is read, which would leave a grant with nobody to miss it.
-                               while let Some(output) = self.machine.next_output() {
-                                   results.extend(self.carry_out(output, &*store, now));
-                               }
-                               // A store that answers at once would otherwise keep the callers from running.
-                               if self.machine.has_bulk_work() || (self.machine.is_behind() && now >= rested_at + LONGEST_STINT) {
-            tokio::task::yield_now().await;
-            rested_at = self.node.now();
+
+            let cause = tokio::select! {
+                biased;
+                Some(result) = results.next() => Cause::Result(result),
+                Some(notice) = notices.recv() => Cause::Notice(notice),
+                message = messages.recv() => message.map_or(Cause::End, Cause::Message),
+                () = &mut alarm => Cause::Alarm,
+            };
+            let now = self.node.now();
+            match cause {
+                Cause::Result(result) => {
+                    self.machine.handle(result, now);
+                    // Before any hang-up is read, which would leave a grant with nobody to miss it.
+                    while let Some(output) = self.machine.next_output() {
+                        results.extend(self.carry_out(output, &*store, now));
+                    }
+                    // A store that answers at once would otherwise keep the callers from running.
+                    let is_tired = now >= rested_at + LONGEST_STINT && self.machine.is_behind();
+                    if is_tired || self.machine.has_bulk_work() {
+                        tokio::task::yield_now().await;
+                        rested_at = self.node.now();
+                    }
+                }
+                Cause::Notice(notice) => self.machine.handle(Input::Notice(notice), now),
+                Cause::Message(message) => self.take(message, now),
+                Cause::Alarm => self.shrink(),
+                Cause::End => return,
             }
-                           }
-                           Some(notice) = notices.recv() => self.machine.handle(Input::Notice(notice), self.node.now()),
-                           message = messages.recv() => match message {
-                               Some(message) => self.take(message, self.node.now()),
-                               None => return,
-                           },
-                           () = &mut alarm => if self.callers.capacity() > 4096 + 8 * self.callers.len() {
+        }
+    }
+
+    fn report_load(&mut self) {
+        let load = self.machine.load();
+        if load != self.load {
+            self.node.report_load(&self.load, &load);
+            self.load = load;
+        }
+    }
+
+    /// Gives back the room that a burst needed.
+    fn shrink(&mut self) {
+        if self.callers.capacity() > 4096 + 8 * self.callers.len() {
             self.callers.shrink_to_fit();
-            },
-                       }
         }
     }
 

@@ -56,10 +56,17 @@ impl Inbox {
             .map(|(_, request)| request)
     }
 
+    /// The first of [`Self::ready`].
+    pub fn first_ready(&self) -> Option<&Request> {
+        let (_, request) = self.ready.iter().find_map(Requests::first_key_value)?;
+        Some(request)
+    }
+
     /// Those that can be decided now, lane by lane.
     pub fn ready(&self) -> impl Iterator<Item = &Request> {
         self.ready
             .iter()
+            .filter(|lane| !lane.is_empty())
             .flat_map(Requests::values)
             .map(|request| &**request)
     }

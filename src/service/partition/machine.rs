@@ -134,7 +134,6 @@ impl Machine {
     pub fn poll(&mut self, now: NodeTime) -> Option<Output> {
         self.next_output().or_else(|| {
             self.session.set_time(now);
-
             self.work(now);
             self.next_output()
         })
@@ -158,8 +157,7 @@ impl Machine {
     pub fn wake_at(&self) -> NodeTime {
         let count_at = self
             .inbox
-            .ready()
-            .next()
+            .first_ready()
             .map(|request| request.arrived + COUNT_DELAY);
         let times = [
             self.waiters.next_deadline_after(self.session.now()),
@@ -208,7 +206,7 @@ impl Machine {
 
     /// Whether there are requests that it could decide now.
     pub fn is_behind(&self) -> bool {
-        self.inbox.ready().next().is_some()
+        self.inbox.first_ready().is_some()
             || self.waiters.due_by(self.session.now()).next().is_some()
     }
 
@@ -330,6 +328,7 @@ impl Machine {
             true => Audience::ThisNode,
             false => Audience::Nobody,
         };
+        commit.changes.reserve_exact(batch.drafts.capacity());
         steps::draw_up(self.parts(), &mut batch, &mut commit);
         if commit.changes.is_empty() {
             return false;
