@@ -133,7 +133,8 @@ async fn interface(store: Store, row: &str) -> Outcome {
             format!("file:{}", server.folder.path().display()),
             Redis::url,
         );
-        server.nodes.clear();
+        // One that was killed would have to be waited out.
+        server.nodes.remove(0).stop().await;
         server.nodes.push(
             Node::launch(&mut latchd(&[
                 "serve",
