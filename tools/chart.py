@@ -4,14 +4,16 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-TABLE = re.compile(r"^\| (\w+, (?:spread|hot)) \| cycles/s.*\n.*\n((?:\|.*\n)+)", re.MULTILINE)
-PANEL_WIDTH, PANEL_HEIGHT, LABEL_WIDTH, BAR_WIDTH = 400, 150, 95, 230
+TABLE = re.compile(r"^\| (\w+) \| Spread \| Hot .*\n.*\n((?:\|.*\n)+)", re.MULTILINE)
+COLUMNS = {"spread": 2, "hot": 3}
+PANEL_WIDTH, PANEL_HEIGHT, LABEL_WIDTH, BAR_WIDTH = 400, 130, 95, 230
 
 
-def panel(title: str, rows: str, left: int, top: int) -> str:
+def panel(title: str, rows: str, column: int, left: int, top: int) -> str:
     """One bar for each row, to the scale of the longest."""
     cells = [row.split("|") for row in rows.splitlines()]
-    rates = {row[1].strip(): int(row[2].replace(",", "")) for row in cells}
+    filled = [row for row in cells if row[column].strip()]
+    rates = {row[1].strip(): int(row[column].replace(",", "")) for row in filled}
     parts = [f'<text x="{left}" y="{top}" font-weight="bold">{title}: cycles a second</text>']
     for position, (name, rate) in enumerate(rates.items()):
         x, y = left + LABEL_WIDTH, top + 24 + 22 * position
@@ -26,10 +28,11 @@ def panel(title: str, rows: str, left: int, top: int) -> str:
 def main() -> None:
     tables = TABLE.findall((DOCS / "performance.md").read_text())
     panels = [
-        panel(title, rows, 20 + PANEL_WIDTH * (index % 2), 30 + PANEL_HEIGHT * (index // 2))
-        for index, (title, rows) in enumerate(tables)
+        panel(f"{store}, {shape}", rows, column, 20 + PANEL_WIDTH * x, 30 + PANEL_HEIGHT * y)
+        for y, (store, rows) in enumerate(tables)
+        for x, (shape, column) in enumerate(COLUMNS.items())
     ]
-    size = f'width="{2 * PANEL_WIDTH + 20}" height="{PANEL_HEIGHT * len(tables) // 2}"'
+    size = f'width="{2 * PANEL_WIDTH + 20}" height="{PANEL_HEIGHT * len(tables) + 10}"'
     head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     )
