@@ -371,6 +371,8 @@ impl Machine {
             }
             Err(StoreError::Unknown(cause)) => {
                 self.session.fail(self.session.now(), &cause);
+                // First, so that a caller who gets a 503 finds the cause at `/readyz`.
+                self.report_status();
                 self.intake().in_doubt(batch, &Refusal::unreachable(&cause));
             }
             Err(error) => {
