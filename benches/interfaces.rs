@@ -4,13 +4,12 @@ use std::{
     io::{Read, Write},
     net::{TcpListener, TcpStream},
     process::{Command, Stdio},
-    sync::{Arc, mpsc},
+    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::{
     clients::{Locker, Protocol, SetLocker},
@@ -148,7 +147,8 @@ async fn interface(store: Store, row: &str) -> Outcome {
             .await,
         );
         // It waits out the moment in which a node joins.
-        let mut first = Connection::over(secure(server.nodes[0].port, &files.ca).await);
+        let mut first =
+            Connection::over(tls::handshake(dial(server.nodes[0].port).await, &files.ca).await);
         first.ok(format_args!("GET /locks/k"), "").await;
     }
     let (port, url) = (server.nodes[0].port, &server.nodes[0].url);
@@ -191,7 +191,7 @@ async fn interface(store: Store, row: &str) -> Outcome {
             )
         };
         let mut http = if row == "HTTPS" {
-            Connection::over(secure(port, &files.ca).await)
+            Connection::over(tls::handshake(dial(port).await, &files.ca).await)
         } else {
             Connection::open(port).await
         };
@@ -241,25 +241,6 @@ async fn interface(store: Store, row: &str) -> Outcome {
         std::future::pending().await
     };
     tokio::select! { outcome = measure(&server, clients, false) => outcome, never = follow => never }
-}
-
-async fn secure(port: u16, ca: &str) -> impl crate::wire::Socket + use<> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots
-        .add(CertificateDer::from_pem_file(ca).unwrap())
-        .unwrap();
-    let config = rustls::ClientConfig::builder_with_provider(
-        rustls::crypto::aws_lc_rs::default_provider().into(),
-    );
-    let config = config
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    tokio_rustls::TlsConnector::from(Arc::new(config))
-        .connect("127.0.0.1".try_into().unwrap(), dial(port).await)
-        .await
-        .unwrap()
 }
 
 async fn deployments() {

@@ -161,7 +161,7 @@ pub fn body_text(body: &[u8]) -> Result<&str, Invalid> {
 
 /// Unlike the usual form decoder, it does not turn bad UTF-8 into U+FFFD, which would merge keys.
 fn decode(text: &str) -> Option<Cow<'_, str>> {
-    if !has_any(text, |byte| (byte == b'%') | (byte == b'+')) {
+    if !text.bytes().any(|byte| matches!(byte, b'%' | b'+')) {
         return Some(text.into());
     }
     if text.contains('+') {
@@ -170,11 +170,6 @@ fn decode(text: &str) -> Option<Cow<'_, str>> {
         return Some(decoded.into_owned().into());
     }
     percent_decode_str(text).decode_utf8().ok()
-}
-
-/// With no early exit, so that the loop vectorises.
-fn has_any(text: &str, matches: impl Fn(u8) -> bool) -> bool {
-    text.bytes().fold(false, |any, byte| any | matches(byte))
 }
 
 /// A name, as an error shows it. It is cut short if it looks like a lease, which is a secret.

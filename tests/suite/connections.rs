@@ -1,19 +1,13 @@
 //! Connections that are slow, idle, too many, or end badly.
 
-use std::{process::Command, sync::Arc};
+use std::process::Command;
 
 use futures_util::future::join_all;
-use rustls::{
-    ClientConfig, RootCertStore,
-    crypto::aws_lc_rs::default_provider,
-    pki_types::{CertificateDer, pem::PemObject},
-};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
     time::timeout,
 };
-use tokio_rustls::TlsConnector;
 
 use crate::support::{Node, PATIENCE, binary, project, run, tls, until};
 
@@ -72,18 +66,7 @@ async fn a_waiter_that_ends_only_its_tls_session_leaves_the_queue() {
     let files = tls::certificates();
     let node = Node::secure(&files).await;
     node.take("k?ttl=5m").await;
-    let mut roots = RootCertStore::empty();
-    roots
-        .add(CertificateDer::from_pem_file(&files.ca).unwrap())
-        .unwrap();
-    let config = ClientConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    let connector = TlsConnector::from(Arc::new(config));
-    let handshake = connector.connect("127.0.0.1".try_into().unwrap(), connect(&node, "").await);
-    let mut waiter = handshake.await.unwrap();
+    let mut waiter = tls::handshake(connect(&node, "").await, &files.ca).await;
     waiter
         .write_all(b"POST /locks/k?wait=5m HTTP/1.1\r\n\r\n")
         .await

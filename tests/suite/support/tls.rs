@@ -1,7 +1,16 @@
 //! A private certificate authority, and a certificate for loopback.
 
+use std::sync::Arc;
+
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 use tempfile::TempDir;
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
 /// The paths of PEM files.
 pub struct Certificates {
@@ -38,6 +47,22 @@ pub fn self_signed(last_year: i32) -> Certificates {
     let key = KeyPair::generate().unwrap();
     let pem = params.self_signed(&key).unwrap().pem();
     save_all(pem.clone(), pem, &key)
+}
+
+/// Starts TLS to loopback on `socket`, trusting the authority in the file `ca`.
+pub async fn handshake(socket: TcpStream, ca: &str) -> TlsStream<TcpStream> {
+    let mut roots = RootCertStore::empty();
+    roots
+        .add(CertificateDer::from_pem_file(ca).unwrap())
+        .unwrap();
+    let config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let connector = TlsConnector::from(Arc::new(config));
+    let connecting = connector.connect("127.0.0.1".try_into().unwrap(), socket);
+    connecting.await.unwrap()
 }
 
 fn save_all(ca: String, cert: String, key: &KeyPair) -> Certificates {
