@@ -15,6 +15,7 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
+        // Each check starts with a cheap test that spares a usual duration the rest of it.
         if !text.ends_with(['s', 'm', 'h'])
             && let Ok(number) = text.parse::<f64>()
         {

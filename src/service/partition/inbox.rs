@@ -56,12 +56,6 @@ impl Inbox {
             .map(|(_, request)| request)
     }
 
-    /// The first of [`Self::ready`].
-    pub fn first_ready(&self) -> Option<&Request> {
-        let (_, request) = self.ready.iter().find_map(Requests::first_key_value)?;
-        Some(request)
-    }
-
     /// Those that can be decided now, lane by lane.
     pub fn ready(&self) -> impl Iterator<Item = &Request> {
         self.ready

@@ -157,7 +157,8 @@ impl Machine {
     pub fn wake_at(&self) -> NodeTime {
         let count_at = self
             .inbox
-            .first_ready()
+            .ready()
+            .next()
             .map(|request| request.arrived + COUNT_DELAY);
         let times = [
             self.waiters.next_deadline_after(self.session.now()),
@@ -206,7 +207,7 @@ impl Machine {
 
     /// Whether there are requests that it could decide now.
     pub fn is_behind(&self) -> bool {
-        self.inbox.first_ready().is_some()
+        self.inbox.ready().next().is_some()
             || self.waiters.due_by(self.session.now()).next().is_some()
     }
 
